@@ -1,0 +1,105 @@
+"""Expanding a study into its graph of stages."""
+
+from typing import Any
+
+from knuckleflow.detectors.saved import model_digest, read_card
+from knuckleflow.protocol import Protocol
+from knuckleflow.store.outputs import Ref
+from knuckleflow.store.root import Store
+from knuckleflow.study.recipes import descriptor_settings
+from knuckleflow.study.schema import FUSION, DetectorEntry, Study
+from knuckleflow.study.settings import Handedness
+from knuckleflow.tasks.describe import Describe
+from knuckleflow.tasks.evaluate import Evaluate
+from knuckleflow.tasks.fuse import Fuse
+from knuckleflow.tasks.index import Indexed
+from knuckleflow.tasks.machine import Machine
+from knuckleflow.tasks.match import Match
+from knuckleflow.tasks.predict import Predict
+from knuckleflow.tasks.report import Trial
+from knuckleflow.tasks.stage import Stage
+from knuckleflow.tasks.train import Train
+
+
+class Graph:
+    """A study's stages, each after its inputs. Building it raises `InputError` if the data can't serve the study."""
+
+    def __init__(self, study: Study, store: Store, indexes: dict[str, Indexed], machine: Machine) -> None:
+        self.study, self.store, self.indexes, self.machine = study, store, indexes, machine
+        self.protocol = Protocol({name: indexed.images for name, indexed in indexes.items()})
+        self.stages: dict[str, Stage] = {}
+        self.given: dict[str, Any] = {}  # inputs that no stage computes: trained models and imported results
+        self.trials: dict[tuple[str | None, Handedness, str], Trial] = {}
+        for entry in study.localisation:
+            for handedness in entry.handedness:
+                for dataset in entry.test:
+                    self._localisation(self._trial(entry.train, handedness, dataset))
+        for pairs in study.matching:
+            for handedness in pairs.handedness:
+                for dataset in pairs.datasets:
+                    self._matching(self._trial(pairs.train, handedness, dataset), pairs.matchers)
+
+    def _add(self, kind: type[Stage], path: list[str | None], inputs: list[str], dataset: str, *fields: Any) -> str:
+        name = "/".join([kind.__name__.lower(), *(part or "-" for part in path)])
+        self.stages.setdefault(name, kind(name, self.store, tuple(inputs), dataset, *fields))
+        return name
+
+    def _given(self, name: str, value: Any) -> str:
+        self.given[name] = value
+        return name
+
+    def _model(self, detector: DetectorEntry, train: str | None, handedness: Handedness) -> tuple[str, list[str]]:
+        """The name of a detector's model, and the hashes of the images that it is trained on."""
+        if detector.model:
+            trained_on = read_card(detector.model).trained_on
+            return self._given(f"model/{detector.name}", Ref(detector.model, model_digest(detector.model))), trained_on
+        assert train
+        images = self.protocol.training(train, handedness)
+        fields = (images, detector.settings, self.study.precision, self.machine)
+        return self._add(Train, [train, handedness, detector.name], [], train, *fields), images.hashes()
+
+    def _imported(self, dataset: str, tool: str) -> str:
+        return self._given(f"import/{dataset}/{tool}", self.indexes[dataset].imported[tool])
+
+    def _trial(self, train: str | None, handedness: Handedness, dataset: str) -> Trial:
+        """Add what finds knuckles on a dataset: each detector, imported predictions, and their fusion."""
+        if known := self.trials.get((train, handedness, dataset)):
+            return known
+        members = self.study.members(train, dataset)
+        models = {
+            each.name: self._model(each, train, handedness) for each in self.study.detectors if each.name in members
+        }
+        trained_on = {image for _, images in models.values() for image in images}
+        # Imported boxes are already on the unmirrored image, so without a model no side is needed.
+        images = self.protocol.testing(dataset, train, handedness if models else "m1", trained_on)
+        trial = self.trials[train, handedness, dataset] = Trial(train, handedness, dataset, images)
+        for name, (model, _) in models.items():
+            trial.boxes[name] = self._add(Predict, trial.path(name), [model], dataset, images, self.machine)
+        trial.boxes |= {tool: self._imported(dataset, tool) for tool in self.study.datasets[dataset].predictions}
+        if len(trial.boxes) > 1:
+            inputs, names = list(trial.boxes.values()), tuple(trial.boxes)
+            trial.boxes[FUSION] = self._add(Fuse, trial.path(FUSION), inputs, dataset, names, self.study.fusion)
+        return trial
+
+    def _localisation(self, trial: Trial) -> None:
+        trial.scored = self.protocol.labelled(trial.dataset, trial.images)
+        keypoints = {tool: self._imported(trial.dataset, tool) for tool in self.study.datasets[trial.dataset].keypoints}
+        for name, boxes in (keypoints | trial.boxes).items():
+            trial.evaluations[name] = self._add(
+                Evaluate, trial.path(name), [boxes], trial.dataset, trial.scored, name in keypoints
+            )
+
+    def _matching(self, trial: Trial, matchers: list[str]) -> None:
+        images = self.protocol.matchable(trial.dataset, trial.images)
+        images = images.mirroring_left() if trial.handedness == "m2" else images
+        for matcher in matchers:
+            fields = (images, matcher, descriptor_settings(matcher, self.study.recipe), self.machine)
+            for name, boxes in trial.boxes.items():
+                path = [*trial.path(name), matcher]
+                features = self._add(Describe, path, [boxes], trial.dataset, *fields)
+                trial.matches[name, matcher] = self._add(Match, path, [features], trial.dataset, images)
+
+    def left_out(self) -> list[tuple[str, str, str]]:
+        """The dataset, image and reason of every image that some part of the study does without."""
+        unusable = [(name, *entry) for name, indexed in self.indexes.items() for entry in indexed.left_out]
+        return sorted([*unusable, *self.protocol.left_out])

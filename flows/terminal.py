@@ -1,0 +1,133 @@
+"""What a run shows in the terminal."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+from knuckleflow.report.results import Results
+from knuckleflow.report.tables import sections
+
+_STYLES = {"computed": "green", "cached": "dim", "failed": "bold red", "blocked": "yellow"}
+_LOG_SECONDS = 60
+_NAMED = 5
+
+
+def _time_left(start: float, done: float, remaining: float) -> str:
+    return f"{timedelta(seconds=round((time.monotonic() - start) * remaining / done))} left" if done > 0 else ""
+
+
+class Monitor:
+    """Bars with the time left for the study and each running stage. A log file gets a line a minute instead."""
+
+    def __init__(self, console: Console, efforts: Mapping[str, float]) -> None:
+        self._console, self._efforts = console, dict(efforts)  # Stages that turn out to need no work are dropped.
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[left]}"),
+        )
+        self._bars = Progress(
+            *columns, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
+        )
+        self._study = self._bars.add_task("study", total=1, left="")
+        self._shards: dict[str, int] = {}
+        self._shares: dict[str, dict[str, float]] = defaultdict(dict)  # by stage and shard
+        self._running: dict[str, tuple[TaskID, float, float]] = {}  # the bar, and the time and share at its first news
+        self._done: dict[str, float] = {}
+        self._start = self._logged = time.monotonic()
+        self._lock = threading.Lock()  # Workers' news arrives on Dask's thread.
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bars.stop()
+
+    def expect(self, stage: str, shards: int) -> None:
+        """A stage has been submitted."""
+        self._shards[stage] = shards
+
+    def advance(self, stage: str, shard: str, share: float) -> None:
+        """One of a stage's shards has got this far."""
+        with self._lock:
+            if stage not in self._shards:
+                return
+            self._shares[stage][shard] = share
+            done = self._done[stage] = sum(self._shares[stage].values()) / self._shards[stage]
+            if stage not in self._running:
+                self._running[stage] = self._bars.add_task(stage, total=1, left=""), time.monotonic(), done
+            bar, start, resumed = self._running[stage]
+            self._bars.update(bar, completed=done, left=_time_left(start, done - resumed, 1 - done))
+            self._update_study()
+            if not self._console.is_terminal and time.monotonic() - self._logged >= _LOG_SECONDS:
+                self._logged = time.monotonic()
+                lines = (f"{task.description} {task.completed:.0%} {task.fields['left']}" for task in self._bars.tasks)
+                self._console.print(" | ".join(lines), soft_wrap=True)
+
+    def finish(self, stage: str, state: str, seconds: float, error: str | None) -> None:
+        """A stage has ended."""
+        with self._lock:
+            if stage in self._running:
+                self._bars.remove_task(self._running.pop(stage)[0])
+            if self._shards.pop(stage, None) is None:
+                self._efforts.pop(stage, None)
+            self._done[stage] = 1
+            self._update_study()
+        detail = f": {error}" if error else f" ({seconds:.1f} s)" if state == "computed" else ""
+        self._console.print(Text.assemble((f"{state:9}", _STYLES[state]), stage, detail), soft_wrap=True)
+
+    def _update_study(self) -> None:
+        total = sum(self._efforts.values()) or 1
+        done = sum(effort * self._done.get(stage, 0) for stage, effort in self._efforts.items())
+        left = _time_left(self._start, done, total - done)
+        self._bars.update(self._study, completed=done / total, left=left and f"about {left}")
+
+
+def show_left_out(console: Console, left_out: Sequence[tuple[str, str, str]], notes: Sequence[str]) -> None:
+    """Name the images that a run does without: the first few for each reason."""
+    groups = defaultdict(list)
+    for dataset, image, reason in left_out:
+        groups[dataset, reason].append(image)
+    for (dataset, reason), images in list(groups.items())[: 10 * _NAMED]:
+        more = f" and {len(images) - _NAMED} more" if len(images) > _NAMED else ""
+        console.print(
+            f"Left out of {dataset}: {', '.join(images[:_NAMED])}{more}: {reason}", style="yellow", soft_wrap=True
+        )
+    for note in notes:
+        console.print(note, style="yellow", soft_wrap=True)
+
+
+def show_results(console: Console, results: Results, folder: Path) -> None:
+    """Print a run's tables, what is missing from them, and where they are."""
+    for section in sections(results):
+        console.print(f"\n{section.title}", style="bold", soft_wrap=True)
+        console.print(section.detail, soft_wrap=True)
+        for table in section.tables:
+            grid = Table("", title=table.title, title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+            for group, columns in table.groups.items():
+                for position, column in enumerate(columns):
+                    grid.add_column(
+                        f"{'' if position else group}\n{column}", justify="right", min_width=5 if position else 7
+                    )
+            for detector, cells in table.rows.items():
+                grid.add_row(detector, *cells)
+            console.print("", grid)
+    console.print()
+    if count := len({(row["dataset"], row["image"]) for row in results.left_out}):
+        console.print(f"Images left out: {count}, listed in left_out.parquet and the report.")
+    for row in results.stages:
+        if row["state"] == "failed":
+            console.print(f"Failed: {row['stage']}: {row['error']}", style=_STYLES["failed"], soft_wrap=True)
+    console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)

@@ -1,0 +1,22 @@
+"""The Prefect server, the Dask cluster and child processes.
+
+Importing this package sets the defaults below, which Prefect reads once, when it is imported.
+"""
+
+import os
+
+_DEFAULTS = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+    # Otherwise each process that has no server's address starts a server of its own.
+    "PREFECT_SERVER_EPHEMERAL_ENABLED": "false",
+    # Logs go to the server, the library's included. The terminal is for progress and results.
+    "PREFECT_LOGGING_EXTRA_LOGGERS": "knuckleflow",
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW": "ignore",
+}
+for _name, _value in _DEFAULTS.items():
+    os.environ.setdefault(_name, _value)

@@ -1,0 +1,1 @@
+"""Knuckle localisation and matching. The library here needs neither Prefect nor Dask."""

@@ -1,0 +1,1 @@
+"""Images, metadata and labels, read into one table per dataset."""

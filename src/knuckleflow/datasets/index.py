@@ -1,0 +1,78 @@
+"""Reading a dataset's folder, metadata and labels into one table."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from knuckleflow.datasets.coco import apply_coco
+from knuckleflow.datasets.fingerprints import fingerprint_images
+from knuckleflow.datasets.keypoints import read_keypoints
+from knuckleflow.datasets.layouts import LAYOUTS
+from knuckleflow.datasets.names import list_files
+from knuckleflow.datasets.predictions import keyed_by_hash, read_predictions
+from knuckleflow.datasets.record import Record
+from knuckleflow.datasets.splits import assign_splits
+from knuckleflow.datasets.yolo import apply_yolo
+from knuckleflow.errors import InputError
+from knuckleflow.images import SUFFIXES
+from knuckleflow.study.schema import Dataset
+
+_SCHEMA = pa.schema(
+    [(name, pa.string()) for name in ("image", "sha256", "subject", "side", "split", "label_problem")]
+    + [("width", pa.int32()), ("height", pa.int32()), ("boxes", pa.list_(pa.float64()))]
+)
+
+
+@dataclass(frozen=True)
+class Index:
+    """A dataset as it is now."""
+
+    images: pa.Table  # one row per usable image, in the order of their hashes
+    imported: dict[str, pa.Table]  # predictions and keypoints, whose `image` is the hash
+    left_out: list[tuple[str, str]]  # image and reason
+    files_read: int
+
+
+def index_dataset(dataset: Dataset, memory: Path) -> Index:
+    """Look at a dataset's files. `memory` is the file that remembers image hashes between runs."""
+    if not dataset.images.is_dir():
+        raise InputError(f"`images` must be a folder, and {dataset.images} is a file")
+    listed = {image: Record(image) for image in list_files(dataset.images, SUFFIXES)}
+    records = LAYOUTS[dataset.layout](dataset, listed)
+    if not records:
+        raise InputError(f"no hand images in {dataset.images}; looked for {', '.join(sorted(SUFFIXES))}")
+    prints, files_read = fingerprint_images(dataset.images, list(records), memory)
+    for image, record in records.items():
+        _, record.sha256, record.width, record.height, problem = prints[image]
+        record.problem, record.side = record.problem or problem, record.side or dataset.side
+
+    readable = {image: record for image, record in records.items() if not record.problem}
+    if not readable:
+        first = next(iter(records.values()))
+        raise InputError(f"no usable image in {dataset.images}; for example, {first.image}: {first.problem}")
+    if dataset.boxes:
+        (apply_yolo if dataset.boxes.is_dir() else apply_coco)(dataset.boxes, readable)
+    assign_splits(readable.values(), dataset.split)
+    usable = _without_copies(readable.values())
+
+    left_out = [(record.image, record.problem) for record in records.values() if record.problem]
+    imported = {}
+    for name, path in dataset.predictions.items():
+        imported[name] = keyed_by_hash(read_predictions(path, dataset.boxes, readable), readable, path)
+    for name, path in dataset.keypoints.items():
+        points, faults = read_keypoints(path, readable)
+        imported[name] = keyed_by_hash(points, readable, path)
+        left_out += [(image, f"counted as missed by {name}: {fault}") for image, fault in faults.items()]
+    rows = [vars(record) | {"boxes": None if record.boxes is None else record.boxes.ravel()} for record in usable]
+    return Index(pa.Table.from_pylist(rows, _SCHEMA), imported, left_out, files_read)
+
+
+def _without_copies(records: Iterable[Record]) -> list[Record]:
+    """Keep one of each set of byte-identical images: a labelled one, and then one whose subject is known."""
+    kept: dict[str, Record] = {}
+    for record in sorted(records, key=lambda each: (each.sha256, each.boxes is None, each.subject is None, each.image)):
+        if (first := kept.setdefault(record.sha256, record)) is not record:
+            record.problem = f"a byte-identical copy of {first.image}, which counts once"
+    return list(kept.values())

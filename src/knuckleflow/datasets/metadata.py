@@ -1,0 +1,60 @@
+"""Subjects, sides and splits from a CSV file."""
+
+import csv
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from knuckleflow.anatomy import Side
+from knuckleflow.datasets.names import ImageNames
+from knuckleflow.datasets.record import Record
+from knuckleflow.errors import InputError, unknown
+
+T = TypeVar("T")
+
+SIDES: dict[str, Side] = {"left": "left", "l": "left", "right": "right", "r": "right"}
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+    ("val", "valid", "validation"), "validation"
+)
+
+
+def read_rows(path: Path, required: tuple[str, ...]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield each row below the header as its place in the file, and its text by lower-case column name."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        for delimiter in ",;\t":
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            for row in reader:
+                if set(required) <= set(header := [cell.strip().lower() for cell in row]):
+                    for cells in reader:
+                        if any(stripped := [cell.strip() for cell in cells]):
+                            padded = stripped + [""] * len(header)
+                            yield f"{path}, line {reader.line_num}", dict(zip(header, padded, strict=False))
+                    return
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise InputError(f"can't read {path} ({error}); save it as CSV in UTF-8") from error
+    raise InputError(f"{path} has no header row with the columns {', '.join(required)}")
+
+
+def choice(place: str, what: str, value: str, choices: Mapping[str, T]) -> T | None:
+    """Read a cell that is blank or one of a few words."""
+    if value and value.lower() not in choices:
+        raise InputError(f"{place}: {unknown(what, value, choices)}")
+    return choices.get(value.lower())
+
+
+def apply_metadata(path: Path, records: Mapping[str, Record]) -> None:
+    """Fill in `subject`, `side` and `split` from the columns of those names. Rows of absent images are skipped."""
+    names = ImageNames(records)
+    seen: dict[str, object] = {}
+    for place, row in read_rows(path, ("image",)):
+        if image := names.find(row["image"]):
+            side = choice(place, "side", row.get("side", ""), SIDES)
+            facts = (row.get("subject"), side, choice(place, "split", row.get("split", ""), _SPLITS))
+            if seen.setdefault(image, facts) != facts:
+                raise InputError(f"{place}: {image} is listed twice, with different values")
+            record = records[image]
+            record.subject, record.side, record.split = facts[0] or record.subject, side or record.side, facts[2]
+    if not seen:
+        raise InputError(f"{path}: its `image` column names none of the images, such as {next(iter(records))}")

@@ -1,0 +1,21 @@
+"""What is known about one image of a dataset."""
+
+from dataclasses import dataclass
+
+from knuckleflow.anatomy import Array, Side
+
+
+@dataclass
+class Record:
+    """An image while its dataset is being read. `problem` says why it can't be used at all."""
+
+    image: str
+    sha256: str = ""
+    width: int = 0
+    height: int = 0
+    subject: str | None = None
+    side: Side | None = None
+    split: str | None = None
+    boxes: Array | None = None  # (12, 4), NaN for an unlabelled knuckle
+    problem: str = ""
+    label_problem: str = ""

@@ -1,0 +1,39 @@
+"""Dividing a dataset into training and test images that share no subject."""
+
+from collections.abc import Collection
+
+from knuckleflow.datasets.record import Record
+from knuckleflow.errors import InputError
+from knuckleflow.store.digests import digest
+
+
+def hashed_split(subject: str, share: float) -> str:
+    """A subject's split. It depends on nothing else, so it holds still as the dataset grows."""
+    return "train" if int(digest(subject.encode())[:8], 16) < share * 16**8 else "test"
+
+
+def assign_splits(records: Collection[Record], split: str | float | None) -> None:
+    """Set each record's split: from the dataset's `split` key, else from its column, else by hash, half and half.
+
+    Without any subject ids, each image stands for a subject. Where only some have one, the others get no split.
+    """
+    if split is None and any(record.split for record in records):
+        _check_disjoint(records)
+        return
+    identified = any(record.subject for record in records)
+    for record in records:
+        if isinstance(split, str):
+            record.split = split
+        else:
+            subject = record.subject if identified else record.sha256
+            record.split = hashed_split(subject, split or 0.5) if subject else None
+
+
+def _check_disjoint(records: Collection[Record]) -> None:
+    trained = {record.subject: record.image for record in records if record.subject and record.split == "train"}
+    for record in records:
+        if record.split == "test" and record.subject in trained:
+            raise InputError(
+                f"the `split` column puts subject {record.subject} in both train ({trained[record.subject]}) "
+                f"and test ({record.image}); give each subject one split"
+            )

@@ -1,0 +1,1 @@
+"""Rendered hands, so that a study can run without photographs."""

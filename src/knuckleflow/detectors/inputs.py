@@ -1,0 +1,68 @@
+"""The one input pipeline: a photograph becomes a square of pixels, plain for inference or augmented for training."""
+
+import cv2
+import numpy as np
+
+from knuckleflow.anatomy import FINGERS, JOINTS, Array, centres, hand_axis
+
+_PADDING = (114, 114, 114)
+# Hands count as posed alike when this share of them point within this many degrees of their mean direction.
+_ALIKE_SHARE, _ALIKE_DEGREES = 0.95, 45.0
+_POSED_ROTATION = 20.0
+
+
+def place(pixels: Array, size: int, matrix: Array) -> Array:
+    """Warp an image onto a square by an affine (2, 3) matrix on continuous coordinates."""
+    shifted = matrix.copy()
+    shifted[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5  # OpenCV counts from pixel centres
+    return cv2.warpAffine(pixels, shifted, (size, size), flags=cv2.INTER_LINEAR, borderValue=_PADDING)
+
+
+def letterbox(pixels: Array, size: int) -> Array:
+    """The matrix that fits a whole image into the middle of the square, keeping its shape."""
+    extent = np.array(pixels.shape[1::-1])
+    scale = size / extent.max()
+    return np.column_stack([np.eye(2) * scale, (size - extent * scale) // 2])
+
+
+def move_boxes(boxes: Array, matrix: Array) -> Array:
+    """Map boxes (n, 4) as their inscribed ellipses, so that turning a roundish knuckle doesn't grow its box."""
+    centre = centres(boxes) @ matrix[:, :2].T + matrix[:, 2]
+    half = np.sqrt(np.square((boxes[:, 2:] - boxes[:, :2]) / 2) @ np.square(matrix[:, :2]).T)
+    return np.concatenate([centre - half, centre + half], axis=1)
+
+
+def rotation_for(hands: Array) -> float:
+    """The degrees to turn training hands (n, 12, 4) by, either way.
+
+    Hands from a rig all point one way, and a short schedule is best spent on that pose. Others get the full circle.
+    """
+    axes = hand_axis(centres(hands).reshape(-1, len(FINGERS), len(JOINTS), 2))
+    angles = np.arctan2(axes[:, 1], axes[:, 0])
+    directions = np.exp(1j * angles[np.isfinite(angles)])
+    if not len(directions):
+        return 180.0
+    spread = np.abs(np.angle(directions * directions.sum().conjugate(), deg=True))
+    return _POSED_ROTATION if np.quantile(spread, _ALIKE_SHARE) < _ALIKE_DEGREES else 180.0
+
+
+def augment(pixels: Array, boxes: Array, size: int, rotation: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """A random view of a hand and its (12, 4) boxes. Nothing is mirrored: that would change the hand's side."""
+    angle = np.radians(rng.uniform(-rotation, rotation))
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    stretch = np.exp(rng.uniform(-0.12, 0.12) * np.array([1, -1]))
+    linear = turn * stretch * np.exp(rng.uniform(-0.3, 0.3)) * size / max(pixels.shape[:2])
+    target = size * (0.5 + rng.uniform(-0.15, 0.15, 2))
+    matrix = np.column_stack([linear, target - linear @ np.nanmean(centres(boxes), axis=0)])
+    moved = move_boxes(boxes, matrix)
+    moved[((centres(moved) < 0) | (centres(moved) > size)).any(axis=1)] = np.nan
+    return place(_recolour(pixels, rng), size, matrix), moved
+
+
+def _recolour(pixels: Array, rng: np.random.Generator) -> Array:
+    """Vary saturation, then exposure, white balance and gamma, as skin, lamps and cameras do."""
+    saturation = rng.uniform(0.4, 1.4)
+    pixels = cv2.transform(pixels, saturation * np.eye(3) + (1 - saturation) / 3)
+    levels = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.uniform(-0.6, 0.7))
+    levels = levels * np.exp(rng.uniform(-0.4, 0.3) + rng.uniform(-0.15, 0.15, 3))
+    return cv2.LUT(pixels, (255 * levels).clip(0, 255).astype(np.uint8)[:, None])

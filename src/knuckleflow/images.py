@@ -1,0 +1,59 @@
+"""Reading photographs as upright 8-bit RGB."""
+
+import hashlib
+import io
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from knuckleflow.anatomy import Array
+from knuckleflow.errors import InputError
+
+SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"})
+
+
+def decode(data: bytes, longest: int | None = None) -> tuple[Array, tuple[int, int]]:
+    """Give pixels (height, width, 3), shrunk to at most `longest`, and the full upright (width, height)."""
+    try:
+        image: Image.Image = Image.open(io.BytesIO(data))
+        width, height = image.size
+        shrink = min(1.0, longest / max(width, height)) if longest else 1.0
+        target = (math.ceil(width * shrink), math.ceil(height * shrink))
+        # A JPEG decodes at a reduced scale; `extent` is the part of that picture that covers the original.
+        _, extent = image.draft("RGB", target) or (None, None)
+        image.load()
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 255.
+            image = image.point(lambda value: value / 257)
+        image = image.convert("RGB").resize(target, Image.Resampling.BILINEAR, box=extent)
+        if image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8):
+            width, height = height, width
+        return np.asarray(ImageOps.exif_transpose(image)), (width, height)
+    except Image.UnidentifiedImageError as error:
+        raise InputError("not an image in a known format") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"unreadable image: {error}") from error
+
+
+@dataclass(frozen=True)
+class Photo:
+    """An image file as a model sees it: known by its bytes, and mirrored or not."""
+
+    path: Path
+    sha256: str
+    mirrored: bool = False
+
+    @property
+    def key(self) -> str:
+        """What identifies the pixels, wherever the file lies."""
+        return f"{self.sha256}:{int(self.mirrored)}"
+
+    def read(self, longest: int | None = None) -> tuple[Array, tuple[int, int]]:
+        """As `decode`. Refuses changed bytes, whose results would be stored under the old hash."""
+        data = self.path.read_bytes()
+        if hashlib.sha256(data).hexdigest() != self.sha256:
+            raise InputError(f"{self.path} changed during the run; run the study again")
+        pixels, size = decode(data, longest)
+        return (np.ascontiguousarray(pixels[:, ::-1]) if self.mirrored else pixels), size

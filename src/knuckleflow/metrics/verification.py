@@ -1,0 +1,25 @@
+"""Error rates from genuine and impostor distances. A pair matches when its distance is at most the threshold."""
+
+import numpy as np
+
+from knuckleflow.anatomy import Array
+
+
+def eer_and_auc(genuine: Array, impostor: Array) -> tuple[float, float]:
+    """The equal error rate and the area under the ROC curve.
+
+    The curve joins the operating points of all distinct thresholds by straight lines, so tied scores make a slope.
+    The EER is where it crosses FMR = FNMR. Only thresholds at and just below a genuine distance can be corners.
+    """
+    if not len(genuine) or not len(impostor):
+        raise ValueError("error rates need both genuine and impostor distances")
+    genuine, impostor = np.sort(genuine), np.sort(impostor)
+    thresholds = np.unique(genuine)
+
+    def accepted(distances: Array) -> Array:
+        below, at = np.searchsorted(distances, thresholds, "left"), np.searchsorted(distances, thresholds, "right")
+        return np.concatenate([[0], np.column_stack([below, at]).ravel() / len(distances), [1]])
+
+    false_match, true_match = accepted(impostor), accepted(genuine)
+    eer = np.interp(0, false_match + true_match - 1, false_match)
+    return float(eer), float(np.trapezoid(true_match, false_match))

@@ -1,0 +1,80 @@
+"""Which images of a study are trained on, scored and matched, and why the others are not."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from knuckleflow.anatomy import Array
+from knuckleflow.datasets.selection import Selection
+from knuckleflow.errors import InputError
+from knuckleflow.matching import MAX_IMAGES
+from knuckleflow.study.settings import Handedness
+
+_NO_SIDE = "its side is unknown; set the dataset's `side`, or give `metadata` a `side` column"
+_NO_SUBJECT = "its subject is unknown; set the dataset's `layout`, or give `metadata` a `subject` column"
+_NO_SPLIT = "it is in no split; give it a `split` or a `subject` in the metadata"
+
+
+class Protocol:
+    """Narrows datasets to each use. Whatever it leaves out is named, and a use left with no image is an error."""
+
+    def __init__(self, datasets: Mapping[str, Selection]) -> None:
+        self.datasets = datasets
+        self.left_out: dict[tuple[str, str, str], None] = {}  # dataset, image and reason, in order
+        self.notes: dict[str, None] = {}
+
+    def _keep(self, name: str, images: Selection, kept: Array, use: str, reason: str | Array) -> Selection:
+        reasons = np.broadcast_to(np.asarray(reason, dtype=object), len(images))
+        dropped = list(zip(images.column("image")[~kept], reasons[~kept], strict=True))
+        if not kept.any():
+            usual = Counter(why for _, why in dropped).most_common(1)[0][0]
+            example = next(image for image, why in dropped if why == usual)
+            raise InputError(f"dataset {name} has no usable image for {use}. For example, {example}: {usual}")
+        self.left_out |= dict.fromkeys((name, image, why) for image, why in dropped)
+        return images[kept]
+
+    def _split(self, name: str, split: str) -> Selection:
+        images = self.datasets[name]
+        images = self._keep(name, images, images.has("split"), f"its {split} split", _NO_SPLIT)
+        chosen = images[images.column("split") == split]
+        if not len(chosen):
+            raise InputError(f"dataset {name} has no image in its {split} split; check its `split` key or column")
+        return chosen
+
+    def _handed(self, name: str, images: Selection, handedness: Handedness) -> Selection:
+        if handedness == "m1":
+            return images
+        return self._keep(name, images, images.has("side"), "handedness m2", _NO_SIDE).mirroring_left()
+
+    def labelled(self, name: str, images: Selection, use: str = "scoring localisation") -> Selection:
+        """The images whose labels are sound."""
+        problems = images.column("label_problem")
+        return self._keep(name, images, images.has("boxes"), use, np.where(problems == "", "no labels", problems))
+
+    def training(self, name: str, handedness: Handedness) -> Selection:
+        """The labelled images of the training split."""
+        return self._handed(name, self.labelled(name, self._split(name, "train"), "training"), handedness)
+
+    def testing(self, name: str, train: str | None, handedness: Handedness, trained_on: Collection[str]) -> Selection:
+        """The images to predict on: no model has seen them, or anything of their subjects here."""
+        everything = self.datasets[name]
+        images = self._split(name, "test") if name == train else everything
+        if name == train and not everything.has("subject").any():
+            self.notes[f"{name} has no subject ids, so one person may be in both of its splits."] = None
+        owners = dict(zip(everything.hashes(), everything.column("subject"), strict=True))
+        seen = {subject or image for image, subject in owners.items() if image in trained_on}
+        unseen = np.array([(owners[image] or image) not in seen for image in images.hashes()])
+        images = self._keep(name, images, unseen, "testing", "a model was trained on this image or its subject")
+        return self._handed(name, images, handedness)
+
+    def matchable(self, name: str, images: Selection) -> Selection:
+        """The images whose hand is known, if they hold both genuine and impostor pairs."""
+        images = self._keep(name, images, images.has("subject"), "matching", _NO_SUBJECT)
+        images = self._keep(name, images, images.has("side"), "matching", _NO_SIDE)
+        subjects = images.column("subject")
+        if len(set(subjects)) < 2 or len(set(zip(subjects, images.column("side"), strict=True))) == len(images):
+            raise InputError(f"dataset {name}: matching needs two subjects or more, and two images of some hand")
+        if len(images) > MAX_IMAGES:
+            raise InputError(f"dataset {name}: matching takes up to {MAX_IMAGES:,} images, and it has {len(images):,}")
+        return images

@@ -1,0 +1,1 @@
+"""Result tables for the terminal and for the report page."""

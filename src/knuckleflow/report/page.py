@@ -1,0 +1,22 @@
+"""The report as one HTML file that opens offline."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from knuckleflow.report.overlays import Overlay
+from knuckleflow.report.results import Results
+from knuckleflow.report.tables import sections
+
+
+def render_page(
+    title: str, detail: str, results: Results, notes: Sequence[str], overlays: Mapping[Any, list[Overlay]]
+) -> str:
+    """Render a run. `overlays` is keyed like the sections that they belong to."""
+    environment = Environment(
+        loader=PackageLoader("knuckleflow.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    return environment.get_template("page.html").render(
+        title=title, detail=detail, results=results, notes=notes, sections=list(sections(results)), overlays=overlays
+    )

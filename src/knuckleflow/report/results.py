@@ -1,0 +1,66 @@
+"""A run's results, as they are written into its folder."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from knuckleflow.store.atomic import replacing
+
+Rows = list[dict[str, Any]]
+
+
+def _schema(*groups: tuple[pa.DataType, str]) -> pa.Schema:
+    return pa.schema([(name, kind) for kind, names in groups for name in names.split()])
+
+
+_SCHEMAS = {
+    "stages": _schema(
+        (pa.string(), "stage state"),
+        (pa.float64(), "seconds"),
+        (pa.int64(), "images_computed"),
+        (pa.string(), "error traceback output"),
+    ),
+    "localisation": _schema(
+        (pa.string(), "train test handedness detector joint"),
+        (pa.int64(), "n"),
+        (pa.float64(), "suitable mean_iou fbb hbb qbb"),
+        (pa.int64(), "images"),
+        (pa.bool_(), "train_model_labelled test_model_labelled"),
+    ),
+    "matching": _schema(
+        (pa.string(), "dataset train handedness detector matcher region"),
+        (pa.float64(), "eer auc fta"),
+        (pa.int64(), "images genuine impostor"),
+        (pa.bool_(), "train_model_labelled"),
+    ),
+    "left_out": _schema((pa.string(), "dataset image reason")),
+}
+
+
+@dataclass(frozen=True)
+class Results:
+    """The rows of each of a run's tables. Rates are fractions."""
+
+    stages: Rows
+    localisation: Rows
+    matching: Rows
+    left_out: Rows
+
+    @property
+    def missing(self) -> Rows:
+        """The stages that failed or were blocked."""
+        return [row for row in self.stages if row["state"] in ("failed", "blocked")]
+
+    def write(self, folder: Path) -> None:
+        """Write one Parquet file per table."""
+        for field in fields(self):
+            with replacing(folder / f"{field.name}.parquet") as temporary:
+                pq.write_table(pa.Table.from_pylist(getattr(self, field.name), _SCHEMAS[field.name]), temporary)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Read a run's folder."""
+        return cls(*(pq.ParquetFile(folder / f"{field.name}.parquet").read().to_pylist() for field in fields(cls)))

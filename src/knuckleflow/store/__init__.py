@@ -1,0 +1,1 @@
+"""The folder of results that alone decides what is done."""

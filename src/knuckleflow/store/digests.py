@@ -1,0 +1,30 @@
+"""Content hashes of values and files."""
+
+import hashlib
+import json
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of bytes, or of a JSON value whatever the order of its keys."""
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()
+
+
+def file_status(path: Path) -> str:
+    """What changes whenever a file's bytes do. The change time catches edits that restore the modification time."""
+    status = path.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file. This process reads it once, until its status changes."""
+    return _read_digest(path, file_status(path))
+
+
+@lru_cache(maxsize=65536)
+def _read_digest(path: Path, _status: str) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

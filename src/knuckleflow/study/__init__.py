@@ -1,0 +1,1 @@
+"""Study files: their schema, their recipes, and how they are read."""

@@ -1,0 +1,79 @@
+"""Model sizes and schedules: `full` for GPUs, `light` for a CPU, `smoke` to exercise every stage."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from knuckleflow.study.settings import DescriptorSettings, DetectorSettings
+
+Recipe = Literal["full", "light", "smoke"]
+
+_RESNET18, _RESNET50 = "resnet18.a1_in1k", "resnet50.a1_in1k"
+_GROWN_RESNET101 = {"backbone": "resnet101", "grow_from": _RESNET50}
+
+# Under "*" is what a recipe sets for every detector, plug-ins included.
+_DETECTORS: dict[Recipe, dict[str, dict[str, Any]]] = {
+    "full": {
+        "*": {
+            "backbone": _RESNET50,
+            "size": 608,
+            "width": 256,
+            "steps": 10_000,
+            "batch_size": 16,
+            "learning_rate": 1e-3,
+            "backbone_rate": 3e-4,
+            "proposals": 300,
+        },
+        "yolov3": {"backbone": "darknet53.c2ns_in1k"},
+        "frcnn101": {"backbone": "resnet101.a1_in1k"},
+    },
+    "light": {
+        "*": {
+            "backbone": _RESNET18,
+            "frozen_stages": 2,
+            "size": 256,
+            "width": 96,
+            "steps": 1200,
+            "batch_size": 8,
+            "learning_rate": 2e-3,
+            "backbone_rate": 1e-3,
+        },
+        "frcnn50": {
+            "backbone": _RESNET50,
+            "steps": 1000,
+            "batch_size": 4,
+            "learning_rate": 1e-3,
+            "backbone_rate": 5e-4,
+        },
+        "frcnn101": {**_GROWN_RESNET101, "steps": 800, "batch_size": 4, "learning_rate": 1e-3, "backbone_rate": 5e-4},
+    },
+    "smoke": {
+        "*": {
+            "backbone": _RESNET18,
+            "frozen_stages": 2,
+            "size": 96,
+            "width": 16,
+            "steps": 4,
+            "batch_size": 2,
+            "learning_rate": 1e-3,
+            "backbone_rate": 1e-3,
+            "proposals": 16,
+        },
+        "frcnn50": {"backbone": _RESNET50},
+        "frcnn101": _GROWN_RESNET101,
+    },
+}
+_BACKBONES = {"densenet201": "densenet201.tv_in1k"}
+_CROP_SIZES: dict[Recipe, int] = {"full": 224, "light": 96, "smoke": 32}
+
+
+def detector_settings(architecture: str, recipe: Recipe, overrides: Mapping[str, Any] = {}) -> DetectorSettings:
+    """A detector's settings under a recipe, with any of them overridden."""
+    settings = _DETECTORS[recipe]["*"] | _DETECTORS[recipe].get(architecture, {})
+    if "backbone" in overrides:
+        settings.pop("grow_from", None)  # It belongs to the recipe's backbone.
+    return DetectorSettings.model_validate({**settings, **overrides, "architecture": architecture})
+
+
+def descriptor_settings(name: str, recipe: Recipe) -> DescriptorSettings:
+    """A descriptor's settings under a recipe."""
+    return DescriptorSettings(backbone=_BACKBONES[name], size=_CROP_SIZES[recipe])

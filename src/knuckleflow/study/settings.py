@@ -1,0 +1,61 @@
+"""The settings that decide a stage's result. They go into its key as they are."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveFloat, PositiveInt, model_validator
+
+from knuckleflow.errors import unknown
+
+Handedness = Literal["m1", "m2"]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Strict(BaseModel):
+    """A model whose unknown keys are errors that suggest the nearest known one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", str(key), cls.model_fields))
+        return data
+
+
+class DetectorSettings(Strict):
+    """All that is needed to build, feed and train a detector. `docs/detectors.md` explains each."""
+
+    architecture: str
+    backbone: str
+    grow_from: str | None = None
+    pretrained: bool = True
+    frozen_stages: int = Field(0, ge=0, le=4)
+    size: int = Field(ge=64, le=4096, multiple_of=32)
+    width: int = Field(ge=16, le=2048, multiple_of=8)
+    steps: PositiveInt
+    batch_size: int = Field(ge=2, le=1024)
+    learning_rate: PositiveFloat
+    backbone_rate: PositiveFloat
+    rotation: Literal["auto"] | Annotated[float, Field(ge=0, le=180)] = "auto"
+    proposals: PositiveInt = 100
+    seed: int = Field(0, ge=0)
+    options: dict[str, JsonValue] = {}
+
+
+class DescriptorSettings(Strict):
+    """The network that describes a knuckle, and the side of the square crop that it sees."""
+
+    backbone: str
+    size: int = Field(ge=32, le=1024)
+
+
+class FusionSettings(Strict):
+    """How several detectors' boxes become one set. Members without a weight have weight 1."""
+
+    method: Literal["wbf", "nms", "soft-nms", "nmw"] = "wbf"
+    iou: Fraction = 0.55
+    skip: Fraction = 0.0
+    confidence: Literal["avg", "max", "box_and_model_avg", "absent_model_aware_avg"] = "avg"
+    weights: dict[str, Annotated[float, Field(ge=0)]] = {}

@@ -1,0 +1,1 @@
+"""One module per kind of stage: read inputs, call the library, write outputs."""

@@ -1,0 +1,28 @@
+"""Fuse: all members' candidates on one dataset."""
+
+from dataclasses import dataclass
+
+from knuckleflow.store.identity import Identity
+from knuckleflow.study.settings import FusionSettings
+from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_table
+
+
+@dataclass(frozen=True)
+class Fuse(Stage):
+    """Takes each member's `Boxes`, and gives `Boxes`."""
+
+    members: tuple[str, ...]
+    settings: FusionSettings
+
+    def plan(self, *boxes: Boxes) -> Plan:
+        members = dict(zip(self.members, boxes, strict=True))
+        weights = {name: self.settings.weights.get(name, 1.0) for name in members}
+        settings = self.settings.model_copy(update={"weights": weights})
+        inputs = {"members": sorted([member.digest, weights[name]] for name, member in members.items())}
+
+        def compute() -> object:
+            from knuckleflow.fusion.tables import fuse
+
+            return fuse({name: member.read() for name, member in members.items()}, settings)
+
+        return plan_table(self.store, Identity("fuse", 1, settings.model_dump(exclude={"weights"}), inputs), compute)

@@ -1,0 +1,37 @@
+"""Index: look at a dataset's files. It runs before the flow starts, so that bad input stops a run before any work."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from knuckleflow.datasets.index import index_dataset
+from knuckleflow.datasets.selection import Selection
+from knuckleflow.errors import InputError
+from knuckleflow.store.digests import digest
+from knuckleflow.store.root import Store
+from knuckleflow.study.schema import Dataset
+from knuckleflow.tasks.stage import StoredTable, keep_table
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """A dataset's usable images and imported results, in the store."""
+
+    images: Selection
+    imported: dict[str, StoredTable]
+    left_out: list[tuple[str, str]]
+    files_read: int
+    seconds: float
+
+
+def index(name: str, dataset: Dataset, store: Store) -> Indexed:
+    """Index a dataset and keep the tables in the store."""
+    start = time.monotonic()
+    try:
+        found = index_dataset(dataset, store.fingerprints(digest([str(dataset.images), dataset.layout])))
+    except InputError as error:
+        raise InputError(f"dataset {name}: {error}") from error
+    images = Selection(dataset.images, keep_table(store, "index", found.images).file, np.arange(len(found.images)))
+    imported = {tool: keep_table(store, "import", table) for tool, table in found.imported.items()}
+    return Indexed(images, imported, found.left_out, found.files_read, time.monotonic() - start)

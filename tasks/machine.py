@@ -1,0 +1,33 @@
+"""What the stages that run networks need to know about where they will run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from knuckleflow import registry
+from knuckleflow.store.digests import file_digest
+
+if TYPE_CHECKING:
+    from knuckleflow.hardware import Precision
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The workers' numeric precision and number of GPUs, and the folder in which plug-ins may lie."""
+
+    precision: "Precision"
+    gpus: int
+    plugins: Path
+
+    @property
+    def shard_size(self) -> int:
+        """Images per task: ten seconds of work or more for all but the lightest networks."""
+        return 4096 if self.gpus else 256
+
+    def code_digest(self, architecture: str) -> str | None:
+        """A plug-in is keyed on its source file. Built-in detectors go by their stage's version."""
+        return (
+            file_digest(registry.plugin_source(architecture, self.plugins))
+            if registry.is_plugin(architecture)
+            else None
+        )

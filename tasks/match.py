@@ -1,0 +1,28 @@
+"""Match: one detector's described knuckles on one dataset, all against all."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from knuckleflow.datasets.selection import Selection
+from knuckleflow.matching import matching_metrics
+from knuckleflow.store.digests import digest
+from knuckleflow.store.identity import Identity
+from knuckleflow.tasks.describe import Described
+from knuckleflow.tasks.stage import Plan, Stage, plan_table
+
+
+@dataclass(frozen=True)
+class Match(Stage):
+    """Takes `Described`, and gives a table with a row per region."""
+
+    images: Selection
+
+    def plan(self, features: Described) -> Plan:
+        subjects, sides = self.images.column("subject"), self.images.column("side")
+        inputs = {"features": features.digest, "hands": digest([self.images.hashes(), list(subjects), list(sides)])}
+        return plan_table(
+            self.store,
+            Identity("match", 1, {}, inputs),
+            lambda: pa.Table.from_pylist(matching_metrics(features.read(), subjects, sides)),
+        )
