@@ -5,16 +5,17 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import Any
 
 from distributed import Future, get_worker
-from prefect import Task, task
+from prefect import Task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, Failed, State
+from prefect.client.schemas.objects import State
+from prefect.states import Completed, Failed
 from prefect.utilities.annotations import allow_failure
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from knuckleflow.errors import InputError
 from knuckleflow.flows.graph import Graph
@@ -24,6 +25,12 @@ from knuckleflow.infra.cluster import local_cluster
 from knuckleflow.tasks.stage import Shard, Stage
 
 _TOPIC = "knuckleflow-progress"
+_ENDINGS: dict[str, Callable[..., State[Any]]] = {
+    "computed": Completed,
+    "cached": partial(Completed, name="Cached"),
+    "failed": Failed,
+    "blocked": partial(Failed, name="UpstreamFailed"),
+}
 
 
 def named_task(name: str, function: Callable[[], Any]) -> "Task[[], Any]":
@@ -32,7 +39,7 @@ def named_task(name: str, function: Callable[[], Any]) -> "Task[[], Any]":
     def stage() -> Any:
         return function()
 
-    return task(stage, name=name.partition("/")[0], task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
+    return Task(stage, name=name.partition("/")[0], task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
 
 
 def _on_worker(stage: str, shard: Shard) -> Callable[[], float]:
@@ -93,7 +100,7 @@ class Execution:
     def run(self) -> None:
         """Run every stage that can be. A failure blocks only what depends on it."""
         for name, indexed in self.graph.indexes.items():
-            self._record(Outcome(f"index/{name}", "computed", indexed.seconds, indexed.files_read), Completed(), [])
+            self._record(Outcome(f"index/{name}", "computed", indexed.seconds, indexed.files_read), [])
         while True:
             for stage in self.graph.stages.values():
                 if stage.name not in self.outcomes:
@@ -105,10 +112,12 @@ class Execution:
     def _upstream(self, stage: Stage) -> list[Outcome]:
         return [self.outcomes[name] for name in (f"index/{stage.dataset}", *stage.inputs) if name in self.outcomes]
 
-    def _record(self, outcome: Outcome, state: State[Any], upstream: list[Outcome]) -> None:
-        """Show a stage that needs no worker as one task, which ends at once in the given state."""
+    def _record(self, outcome: Outcome, upstream: list[Outcome]) -> None:
+        """Show a stage that needs no worker as one task, which ends at once."""
+        # The state is made inside the task: the server ignores one that is older than the task's start.
+        ending = named_task(outcome.stage, partial(_ENDINGS[outcome.state], message=outcome.error))
         edges = [allow_failure(each) for before in upstream for each in before.states]
-        outcome.states.append(named_task(outcome.stage, lambda: state)(wait_for=edges, return_state=True))
+        outcome.states.append(ending(wait_for=edges, return_state=True))
         self.outcomes[outcome.stage] = outcome
         self.monitor.finish(outcome.stage, outcome.state, outcome.seconds, outcome.error)
 
@@ -128,16 +137,14 @@ class Execution:
         upstream = self._upstream(stage)
         if broken := [each.stage for each in upstream if each.state in ("failed", "blocked")]:
             outcome = Outcome(stage.name, "blocked", error=f"needs {', '.join(broken)}")
-            return self._record(outcome, Failed(name="UpstreamFailed", message=outcome.error), upstream)
+            return self._record(outcome, upstream)
         if not all(name in self.results for name in stage.inputs):
             return None
         outcome = Outcome(stage.name)
         shards = self._plan(stage, outcome)
         if not shards:
             outcome.state = "failed" if outcome.error else "cached"
-            return self._record(
-                outcome, Failed(message=outcome.error) if outcome.error else Completed(name="Cached"), upstream
-            )
+            return self._record(outcome, upstream)
         if {shard.key for shard in shards} & {shard.key for _, shard in self._running.values()}:
             return None  # Another stage is doing the same work, as M1 and M2 do on right hands. Look again after it.
         self.outcomes[stage.name] = outcome

@@ -35,7 +35,7 @@ def run(
 
 
 def demo(folder: str | Path = "knuckleflow-demo", *, recipe: str | None = None, workers: int | None = None) -> Results:
-    """Draw two sets of hands and a study file into a folder, unless they are there, and run it with a store beside it."""
+    """Draw two sets of hands and a study into a folder, unless they are there, and run it with a store inside."""
     from knuckleflow.demo.study import write_demo
 
     return run(write_demo(Path(folder)), Path(folder) / "store", recipe=recipe, workers=workers)

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from prefect import flow, get_client
+from prefect import Flow, get_client
 from prefect.client.schemas.filters import (
     FlowRunFilter,
     FlowRunFilterId,
@@ -14,11 +14,11 @@ from prefect.client.schemas.filters import (
     TaskRunFilterState,
     TaskRunFilterStateType,
 )
-from prefect.client.schemas.objects import TERMINAL_STATES
+from prefect.client.schemas.objects import TERMINAL_STATES, State
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 from prefect.utilities.annotations import allow_failure
 from rich.console import Console
 
@@ -55,7 +55,9 @@ def run_graph(graph: Graph, workers: int | None, console: Console) -> Path:
     folder = new_run(graph.store.runs(graph.study.name))
     _prepared.set((graph, console))
     try:
-        named = flow(_study_flow, name="knuckleflow", flow_run_name=f"{graph.study.name}/{folder.name}", persist_result=False)
+        named = Flow(
+            _study_flow, name="knuckleflow", flow_run_name=f"{graph.study.name}/{folder.name}", persist_result=False
+        )
         state = named(folder, workers, return_state=True)
     finally:
         for sender in (APILogWorker, EventsWorker):  # Left to the exit, they would find the server gone.

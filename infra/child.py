@@ -51,7 +51,7 @@ class _Reporting:
         self.pipe = Connection(self.descriptor)
         library = logging.getLogger("knuckleflow")
         library.setLevel(logging.INFO)
-        library.addHandler(QueueHandler(self))
+        library.addHandler(QueueHandler(self))  # type: ignore[arg-type]  # It only ever puts.
         try:
             self.work(lambda done, total: self.pipe.send(("progress", (done, total))))
         except Exception as error:

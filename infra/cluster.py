@@ -9,7 +9,7 @@ import dask
 from dask.system import CPU_COUNT
 from distributed import LocalCluster, Worker, WorkerPlugin
 from prefect.settings import get_current_settings
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 _MOST_CPU_WORKERS = 8  # Each may train, which takes a few gigabytes.
 

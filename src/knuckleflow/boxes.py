@@ -28,7 +28,7 @@ def box_table(images: Sequence[str] | pa.Array, knuckles: Array, corners: Array,
 
 def knuckles_of(table: pa.Table) -> Array:
     """Each row's class, as its position in `KNUCKLES`."""
-    return _codes(table, "finger", FINGERS) * len(JOINTS) + _codes(table, "joint", JOINTS)
+    return np.asarray(_codes(table, "finger", FINGERS) * len(JOINTS) + _codes(table, "joint", JOINTS))
 
 
 def _codes(table: pa.Table, column: str, names: Sequence[str]) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from knuckleflow.anatomy import Array
 from knuckleflow.errors import InputError
@@ -31,7 +31,7 @@ def decode(data: bytes, longest: int | None = None) -> tuple[Array, tuple[int, i
         if image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8):
             width, height = height, width
         return np.asarray(ImageOps.exif_transpose(image)), (width, height)
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError("not an image in a known format") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"unreadable image: {error}") from error

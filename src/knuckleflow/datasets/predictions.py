@@ -17,7 +17,7 @@ from knuckleflow.errors import InputError
 
 
 def read_predictions(path: Path, labels: Path | None = None, records: Mapping[str, Record] = {}) -> pa.Table:
-    """Read one detector's boxes. `labels` explains a bare COCO results list, and `records` give the true image sizes."""
+    """Read one detector's boxes. `labels` explains a bare COCO results list, and `records` give image sizes."""
     return validated(
         _from_coco(path, labels, records) if path.suffix.lower() == ".json" else _from_parquet(path), str(path)
     )

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from knuckleflow.datasets.labels import Label, to_hand
 from knuckleflow.datasets.names import ImageNames, list_files

@@ -14,4 +14,4 @@ def cluster_anchors(sizes: Array, count: int) -> Array:
         nearest = (overlap / (sizes.prod(axis=1)[:, None] + anchors.prod(axis=1) - overlap)).argmax(axis=1)
         for cluster in np.unique(nearest):
             anchors[cluster] = sizes[nearest == cluster].mean(axis=0)
-    return anchors[np.argsort(anchors.prod(axis=1))]
+    return np.asarray(anchors[np.argsort(anchors.prod(axis=1))])

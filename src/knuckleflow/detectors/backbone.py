@@ -28,7 +28,7 @@ class Backbone(nn.Module):
         self.settings = settings
         self.network: Any = timm.create_model(settings.backbone, features_only=True)
         self.normalise = Normalise(self.network)
-        info = self.network.feature_info
+        info: Any = self.network.feature_info
         self.levels = {stride: level for level, stride in enumerate(info.reduction())}
         if not self.levels.keys() >= set(STRIDES):
             raise InputError(f"the backbone {settings.backbone} has strides {info.reduction()}; needed: {STRIDES}")

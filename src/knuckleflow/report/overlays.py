@@ -54,7 +54,7 @@ def _marks(truth: Array, found: Array) -> list[Mark]:
 
 
 def overlays(names: Sequence[str], photos: Sequence[Photo], truth: Array, found: Mapping[str, Array]) -> list[Overlay]:
-    """Draw the best, the median and the worst image, by the mean IoU of the last of the detectors' (n, 12, 4) answers."""
+    """Draw each detector's (n, 12, 4) answers on the last one's best, median and worst image, by mean IoU."""
     judge = list(found)[-1]
     quality = iou(truth, found[judge]).sum(axis=1) / np.isfinite(truth[..., 0]).sum(axis=1)
     order = np.argsort(quality, kind="stable")

@@ -39,7 +39,7 @@ class Output:
         try:
             files = json.loads((self.folder / _MANIFEST).read_bytes())["files"]
             whole = files.items() <= _listing(self.folder).items()
-        except (OSError, ValueError, KeyError):
+        except (OSError, ValueError, KeyError, TypeError):
             return None
         return Ref(self.folder, digest(files)) if whole else None
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from knuckleflow.errors import InputError, explain
 from knuckleflow.study.schema import Study

@@ -9,6 +9,7 @@ Recipe = Literal["full", "light", "smoke"]
 
 _RESNET18, _RESNET50 = "resnet18.a1_in1k", "resnet50.a1_in1k"
 _GROWN_RESNET101 = {"backbone": "resnet101", "grow_from": _RESNET50}
+_LIGHT_FRCNN = {"batch_size": 4, "learning_rate": 2e-3, "backbone_rate": 1.2e-3}
 
 # Under "*" is what a recipe sets for every detector, plug-ins included.
 _DETECTORS: dict[Recipe, dict[str, dict[str, Any]]] = {
@@ -32,19 +33,14 @@ _DETECTORS: dict[Recipe, dict[str, dict[str, Any]]] = {
             "frozen_stages": 2,
             "size": 256,
             "width": 96,
-            "steps": 1200,
+            "steps": 1400,
             "batch_size": 8,
-            "learning_rate": 2e-3,
-            "backbone_rate": 1e-3,
+            "learning_rate": 5e-3,
+            "backbone_rate": 3e-3,
         },
-        "frcnn50": {
-            "backbone": _RESNET50,
-            "steps": 1000,
-            "batch_size": 4,
-            "learning_rate": 1e-3,
-            "backbone_rate": 5e-4,
-        },
-        "frcnn101": {**_GROWN_RESNET101, "steps": 800, "batch_size": 4, "learning_rate": 1e-3, "backbone_rate": 5e-4},
+        "yolov2": {"steps": 1100},
+        "frcnn50": {**_LIGHT_FRCNN, "backbone": _RESNET50, "steps": 1000},
+        "frcnn101": {**_LIGHT_FRCNN, **_GROWN_RESNET101, "steps": 800},
     },
     "smoke": {
         "*": {

@@ -121,7 +121,7 @@ class Study(Strict):
         return [_detector(entry, info.data.get("recipe", "full")) for entry in listed]
 
     def members(self, train: str | None, dataset: str) -> list[str]:
-        """Who gives boxes on a dataset: the detectors (only trained ones without `train`), then imported predictions."""
+        """Who gives boxes on a dataset: detectors (only trained ones without `train`), then imported predictions."""
         detectors = [entry.name for entry in self.detectors if train or entry.model]
         return [*detectors, *self.datasets[dataset].predictions]
 

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test lint bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/knuckleflow demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+# mypy and import-linter can't follow the mapping of flows/, tasks/ and infra/, so they read an installed tree.
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build
+	$(BIN)/pip install --quiet --no-deps --target build/typed .
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache \
+		knuckleflow ../../examples ../../benchmarks
+	cd build/typed && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/fusion.py

@@ -1,0 +1,163 @@
+"""Whole runs of the command, each with its own Prefect server and Dask worker processes."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+from knuckleflow.report.results import Results
+
+STUDY = """
+name: night
+recipe: smoke
+datasets:
+  scans: {images: scans/images, boxes: scans/labels, metadata: scans/metadata.csv}
+  snapshots: {images: snapshots/images, boxes: snapshots/boxes.json, metadata: snapshots/metadata.csv, split: train}
+detectors: [yolov3, {name: frcnn50, backbone: resnet18.a1_in1k}]
+localisation:
+  - {train: snapshots, test: [scans]}
+matching:
+  - {datasets: [scans], train: snapshots}
+"""
+BROKEN = """
+from knuckleflow.detectors.yolov2 import YoloV2
+
+class Broken(YoloV2):
+    def loss(self, images, truth):
+        return super().loss(images, truth) * float("nan")
+"""
+
+
+@dataclass
+class Night:
+    status: int
+    output: str
+    folder: Path
+    processes: set
+    addresses: set
+    tasks: dict  # the state's name and the upstream tasks' names, by task name
+    flow_state: str
+
+    @property
+    def results(self):
+        return Results.read(self.folder)
+
+    @property
+    def states(self):
+        return {row["stage"]: row["state"] for row in self.results.stages}
+
+
+def run(lab, text):
+    (lab / "study.yaml").write_text(text)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    environment["PREFECT_HOME"] = str(lab / "home")  # So that no profile of this machine names a server.
+    command = [Path(sys.executable).with_name("knuckleflow"), "run", "study.yaml", "--workers", "2"]
+    processes, addresses, deadline = set(), set(), time.monotonic() + 600
+    with (lab / "output").open("w") as output:
+        main = psutil.Popen(command, cwd=lab, env=environment, stdout=output, stderr=subprocess.STDOUT)
+        while main.poll() is None:
+            if time.monotonic() > deadline:
+                main.kill()
+            with suppress(psutil.Error):
+                processes |= {main, *main.children(recursive=True)}
+                for process in (main, *main.children(recursive=True)):
+                    addresses |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+            time.sleep(0.5)
+    with closing(sqlite3.connect(lab / "knuckleflow-store/prefect/prefect.db")) as history:
+        flow_id, flow_state = history.execute("select id, state_name from flow_run order by created desc").fetchone()
+        rows = history.execute(
+            "select id, name, state_name, task_inputs from task_run where flow_run_id = ?", [flow_id]
+        ).fetchall()
+    names = {id: name for id, name, *_ in rows}
+    tasks = {
+        name: (state, {names[each["id"]] for each in json.loads(inputs).get("wait_for", [])})
+        for _, name, state, inputs in rows
+    }
+    folder = (lab / "knuckleflow-store/runs/night/latest").resolve()
+    return Night(main.returncode, (lab / "output").read_text(), folder, processes, addresses, tasks, flow_state)
+
+
+@pytest.fixture(scope="module")
+def lab(drawn, tmp_path_factory):
+    lab = Path(shutil.copytree(drawn, tmp_path_factory.mktemp("run") / "lab"))
+    (lab / "scans/images/<b>[red]broken.jpg").write_bytes(b"not a picture")
+    (lab / "scans/labels/002_right_2.txt").write_text("0 0.5\n")
+    (lab / "broken.py").write_text(BROKEN)
+    return lab
+
+
+@pytest.fixture(scope="module")
+def first(lab):
+    night = run(lab, STUDY)
+    assert night.status == 0, night.output
+    return night
+
+
+def test_every_stage_is_a_prefect_task_with_its_edges(first):
+    assert set(first.states.values()) == {"computed"}
+    assert first.flow_state == "Completed"
+    assert {name: state for name, (state, _) in first.tasks.items()} == dict.fromkeys(first.states, "Completed")
+    assert first.tasks["fuse/snapshots/m2/wbf/scans"][1] == {
+        "index/scans",
+        "predict/snapshots/m2/yolov3/scans",
+        "predict/snapshots/m2/frcnn50/scans",
+    }
+
+
+def test_it_listens_on_loopback_only_and_leaves_no_process(first):
+    assert first.addresses == {"127.0.0.1"}
+    assert len(first.processes) >= 6  # the command, the server, two workers and two trainings
+    _, alive = psutil.wait_procs(first.processes, timeout=5)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_the_tables_are_written_and_shown(first):
+    detectors = {"yolov3", "frcnn50", "wbf"}
+    assert {(row["detector"], row["n"]) for row in first.results.localisation} == {(name, 7 * 4) for name in detectors}
+    assert len(first.results.matching) == len(detectors) * 5
+    predictions = pq.read_table(first.folder / "predictions.parquet").to_pylist()
+    keys = [(row["detector"], row["image"], row["finger"], row["joint"]) for row in predictions]
+    assert len(keys) == len(set(keys))
+    assert {key[0] for key in keys} == detectors
+    assert len({key[1] for key in keys}) == 8
+    assert "Equal error rate (Table 8)" in first.output
+
+
+def test_faulty_files_are_named_and_their_names_stay_text(first):
+    assert {row["image"] for row in first.results.left_out} == {"<b>[red]broken.jpg", "002_right_2.jpg"}
+    assert "<b>[red]broken.jpg" in first.output
+    page = (first.folder / "report.html").read_text()
+    assert "&lt;b&gt;[red]broken.jpg" in page
+    assert page.count("data:image/jpeg") == 3
+
+
+def test_a_second_run_only_looks_and_reports(lab, first):
+    second = run(lab, STUDY)
+    computed = {name for name, state in second.states.items() if state != "cached"}
+    assert (second.status, computed) == (0, {"index/scans", "index/snapshots", "report"})
+    assert {name for name, (state, _) in second.tasks.items() if state != "Cached"} == computed
+    assert (second.results.localisation, second.results.matching) == (
+        first.results.localisation,
+        first.results.matching,
+    )
+
+
+def test_a_failed_detector_blocks_only_what_needs_it(lab, first):
+    night = run(lab, STUDY.replace("[yolov3,", "['broken:Broken', yolov3,"))
+    assert (night.status, night.flow_state) == (1, "Failed")
+    assert "the loss is nan at step 1" in night.output
+    assert night.states["train/snapshots/m2/Broken"] == "failed"
+    assert night.states["fuse/snapshots/m2/wbf/scans"] == "blocked"
+    assert night.tasks["fuse/snapshots/m2/wbf/scans"][0] == "UpstreamFailed"
+    assert {row["detector"] for row in night.results.localisation} == {"yolov3", "frcnn50"}
+    assert "This report is incomplete" in (night.folder / "report.html").read_text()

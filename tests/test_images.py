@@ -1,0 +1,45 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from knuckleflow.errors import InputError
+from knuckleflow.images import Photo, decode
+from knuckleflow.store.digests import digest
+
+
+def encoded(pixels, format, **options):
+    Image.fromarray(pixels).save(data := io.BytesIO(), format, **options)
+    return data.getvalue()
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("longest", [None, 40])
+def test_exif_rotation_is_applied(format, longest):
+    stored = np.zeros((80, 160, 3), np.uint8)
+    stored[:, :80] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6  # Shown turned clockwise, so the left half comes out on top.
+    pixels, size = decode(encoded(stored, format, exif=exif), longest)
+    assert size == (80, 160)
+    assert pixels.shape == ((40, 20, 3) if longest else (160, 80, 3))
+    assert pixels[:10].min() > 240
+    assert pixels[-10:].max() < 15
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
+def test_sixteen_bits_are_scaled_not_clipped(format):
+    assert (decode(encoded(np.full((8, 8), 100 * 257, np.uint16), format))[0] == 100).all()
+
+
+def test_a_truncated_jpeg_is_refused_even_at_a_reduced_scale():
+    data = encoded(np.random.default_rng(0).integers(0, 255, (400, 400, 3), np.uint8), "JPEG")
+    with pytest.raises(InputError, match="truncated"):
+        decode(data[: len(data) // 2], longest=32)
+
+
+def test_a_file_that_changed_since_it_was_hashed_is_refused(tmp_path):
+    (tmp_path / "a.png").write_bytes(encoded(np.zeros((4, 4), np.uint8), "PNG"))
+    with pytest.raises(InputError, match="changed during the run"):
+        Photo(tmp_path / "a.png", digest(b"older bytes")).read()
