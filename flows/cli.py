@@ -18,7 +18,7 @@ app = typer.Typer(
 
 Recipe = Annotated[str | None, typer.Option(help="full, light or smoke, in place of the study's own.")]
 Workers = Annotated[
-    int | None, typer.Option(min=1, help="Worker processes. Default: one per GPU, else per core, up to 8.")
+    int | None, typer.Option(min=1, help="Worker processes. Default: one per core, up to 8; with GPUs, one for each.")
 ]
 
 

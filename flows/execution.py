@@ -1,5 +1,6 @@
 """Running a graph's stages as Prefect tasks. The store alone decides what is done; Prefect's cache is off."""
 
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -52,7 +53,11 @@ def _on_worker(stage: str, shard: Shard) -> Callable[[], float]:
                 told = time.monotonic()
                 worker.log_event(_TOPIC, [stage, shard.key, done / total])
 
-        shard.work(progress)
+        try:
+            shard.work(progress)
+        finally:
+            if torch := sys.modules.get("torch"):
+                torch.cuda.empty_cache()  # The worker's next training runs in a child, on the same GPU.
         return time.monotonic() - start
 
     return work

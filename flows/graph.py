@@ -26,7 +26,8 @@ class Graph:
 
     def __init__(self, study: Study, store: Store, indexes: dict[str, Indexed], machine: Machine) -> None:
         self.study, self.store, self.indexes, self.machine = study, store, indexes, machine
-        self.protocol = Protocol({name: indexed.images for name, indexed in indexes.items()})
+        populations = {name: dataset.layout or dataset.metadata or (name,) for name, dataset in study.datasets.items()}
+        self.protocol = Protocol({name: indexed.images for name, indexed in indexes.items()}, populations)
         self.stages: dict[str, Stage] = {}
         self.given: dict[str, Any] = {}  # inputs that no stage computes: trained models and imported results
         self.trials: dict[tuple[str | None, Handedness, str], Trial] = {}
@@ -83,6 +84,11 @@ class Graph:
 
     def _localisation(self, trial: Trial) -> None:
         trial.scored = self.protocol.labelled(trial.dataset, trial.images)
+        for tool in self.study.datasets[trial.dataset].predictions:
+            covered = self.indexes[trial.dataset].imported[tool].read()["image"].unique().to_pylist()
+            if lacking := len(set(trial.scored.hashes()).difference(covered)):
+                note = f"{tool} has no boxes for {lacking} of the {len(trial.scored)} images scored on {trial.dataset}."
+                self.protocol.notes[f"{note} Their knuckles count as missed."] = None
         keypoints = {tool: self._imported(trial.dataset, tool) for tool in self.study.datasets[trial.dataset].keypoints}
         for name, boxes in (keypoints | trial.boxes).items():
             trial.evaluations[name] = self._add(
@@ -98,6 +104,11 @@ class Graph:
                 path = [*trial.path(name), matcher]
                 features = self._add(Describe, path, [boxes], trial.dataset, *fields)
                 trial.matches[name, matcher] = self._add(Match, path, [features], trial.dataset, images)
+
+    def notes(self) -> list[str]:
+        """What the reader of the results should know about the data."""
+        found = [f"{name}: {note}" for name, indexed in self.indexes.items() for note in indexed.notes]
+        return [*found, *self.protocol.notes]
 
     def left_out(self) -> list[tuple[str, str, str]]:
         """The dataset, image and reason of every image that some part of the study does without."""

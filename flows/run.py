@@ -20,7 +20,7 @@ def run(
     console = Console(markup=False, highlight=False, emoji=False)
     with console.status("Looking at the files"):
         graph = prepare(Path(study), Path(store), recipe)
-    show_left_out(console, graph.left_out(), list(graph.protocol.notes))
+    show_left_out(console, graph.left_out(), graph.notes())
 
     # Imported late: Prefect takes seconds to load, and bad input shouldn't wait for it.
     from knuckleflow.flows.study import run_graph

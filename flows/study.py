@@ -78,8 +78,9 @@ def _report(execution: Execution, folder: Path) -> Results:
 
     def write() -> None:
         write_predictions(folder / "predictions.parquet", trials, done)
-        detail = f"Run {folder.name}, recipe {graph.study.recipe}, {graph.machine.precision}."
-        page = render_page(graph.study.name, detail, results, list(graph.protocol.notes), draw_overlays(trials, done))
+        how = f"recipe {graph.study.recipe}, {graph.machine.precision}, fusion by {graph.study.fusion.method}"
+        detail = f"Run {folder.name}, {how}."
+        page = render_page(graph.study.name, detail, results, graph.notes(), draw_overlays(trials, done))
         with replacing(folder / "report.html") as temporary:
             temporary.write_text(page, encoding="utf-8")
 

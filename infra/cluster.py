@@ -19,13 +19,13 @@ class _OneGpuEach(WorkerPlugin):
         self.gpus = gpus
 
     def setup(self, worker: Worker) -> None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus[int(str(worker.name)) % len(self.gpus)]
+        os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus[int(str(worker.name))]
 
 
 @contextmanager
 def local_cluster(workers: int | None, gpus: int) -> Iterator[DaskTaskRunner]:
-    """Worker processes on loopback that share the cores and run one task each: by default one per GPU or core."""
-    workers = workers or gpus or min(CPU_COUNT, _MOST_CPU_WORKERS)
+    """Worker processes on loopback that share the cores and run one task each: at most one per GPU, if any."""
+    workers = min(workers or gpus, gpus) if gpus else workers or min(CPU_COUNT, _MOST_CPU_WORKERS)
     threads = str(max(1, CPU_COUNT // workers))
     environment = dict.fromkeys(
         ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), threads

@@ -21,6 +21,7 @@ class Indexed:
     images: Selection
     imported: dict[str, StoredTable]
     left_out: list[tuple[str, str]]
+    notes: list[str]
     files_read: int
     seconds: float
 
@@ -34,4 +35,4 @@ def index(name: str, dataset: Dataset, store: Store) -> Indexed:
         raise InputError(f"dataset {name}: {error}") from error
     images = Selection(dataset.images, keep_table(store, "index", found.images).file, np.arange(len(found.images)))
     imported = {tool: keep_table(store, "import", table) for tool, table in found.imported.items()}
-    return Indexed(images, imported, found.left_out, found.files_read, time.monotonic() - start)
+    return Indexed(images, imported, found.left_out, found.notes, found.files_read, time.monotonic() - start)

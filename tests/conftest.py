@@ -28,8 +28,8 @@ def shared(repository):
 def drawn(tmp_path_factory):
     """Two small rendered datasets. Tests that change them use `lab`."""
     folder = tmp_path_factory.mktemp("drawn")
-    write_dataset(folder / "snapshots", SNAPSHOTS, subjects=6, pictures=1, seed=1)
-    write_dataset(folder / "scans", SCANS, subjects=2, pictures=2, seed=2)
+    write_dataset(folder / "snapshots", SNAPSHOTS, subjects=range(1, 7), pictures=1, seed=1)
+    write_dataset(folder / "scans", SCANS, subjects=range(1, 3), pictures=2, seed=2)
     return folder
 
 

@@ -40,6 +40,7 @@ def test_crossed_fingers_are_ambiguous():
     [
         ("index_mcp", (0, 0)),
         ("Ring-DIP", (2, 2)),
+        ("ringDIP", (2, 2)),
         ("major pinky", (3, 1)),
         ("PIP", (None, 1)),
         ("thumb_mcp", None),

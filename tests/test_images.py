@@ -1,4 +1,5 @@
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -31,6 +32,18 @@ def test_exif_rotation_is_applied(format, longest):
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])
 def test_sixteen_bits_are_scaled_not_clipped(format):
     assert (decode(encoded(np.full((8, 8), 100 * 257, np.uint16), format))[0] == 100).all()
+
+
+def test_a_faulty_exif_field_beside_the_orientation_is_harmless():
+    # Two entries: orientation 6, and an x resolution stored as text.
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH HHII HHI4s I", 8, 2, 0x112, 3, 1, 6, 0x11A, 2, 3, b"72", 0)
+    assert decode(encoded(np.zeros((8, 16), np.uint8), "JPEG", exif=exif, dpi=(72, 72)))[1] == (8, 16)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.int32])
+def test_pixels_without_an_agreed_range_are_refused(kind):
+    with pytest.raises(InputError, match="32-bit"):
+        decode(encoded(np.ones((4, 4), kind), "TIFF"))
 
 
 def test_a_truncated_jpeg_is_refused_even_at_a_reduced_scale():

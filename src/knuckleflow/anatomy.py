@@ -1,6 +1,7 @@
 """The twelve knuckles, and how to tell fingers apart by geometry."""
 
 import re
+from functools import lru_cache
 from itertools import permutations, product
 from typing import Any, Literal
 
@@ -23,9 +24,12 @@ _ORDERS = np.array(list(permutations(range(len(FINGERS)))))
 _SYNONYMS = {word: joint for joint, word in PAPER_WORDS.items()} | {"pinky": "little"}
 
 
+@lru_cache(maxsize=1024)
 def parse_class(name: str) -> tuple[int | None, int] | None:
     """Read a class name such as `index_pip` or `pip` as (finger or None, joint). Other classes give None."""
-    words = {_SYNONYMS.get(word, word) for word in re.findall(r"[a-z]+", name.lower())}
+    words = {
+        _SYNONYMS.get(word, word) for word in re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    }
     joints = [i for i, joint in enumerate(JOINTS) if joint in words]
     fingers = [i for i, finger in enumerate(FINGERS) if finger in words]
     if len(joints) != 1 or len(fingers) > 1 or "thumb" in words:

@@ -7,12 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from knuckleflow.anatomy import Array
 from knuckleflow.errors import InputError
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"})
+# HEIC can't be decoded. It is listed so that such photographs are named as left out, and not passed over.
+SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp", ".avif", ".heic"})
+# By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on faulty ones.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def decode(data: bytes, longest: int | None = None) -> tuple[Array, tuple[int, int]]:
@@ -25,15 +36,17 @@ def decode(data: bytes, longest: int | None = None) -> tuple[Array, tuple[int, i
         # A JPEG decodes at a reduced scale; `extent` is the part of that picture that covers the original.
         _, extent = image.draft("RGB", target) or (None, None)
         image.load()
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+            raise ValueError("32-bit pixels have no agreed range; save it with 8 or 16 bits")
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 255.
             image = image.point(lambda value: value / 257)
         image = image.convert("RGB").resize(target, Image.Resampling.BILINEAR, box=extent)
-        if image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8):
-            width, height = height, width
-        return np.asarray(ImageOps.exif_transpose(image)), (width, height)
+        image = image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
+        return np.asarray(image), (height, width) if orientation in (5, 6, 7, 8) else (width, height)
     except UnidentifiedImageError as error:
         raise InputError("not an image in a known format") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Decoders raise all kinds on damaged files.
         raise InputError(f"unreadable image: {error}") from error
 
 

@@ -19,8 +19,9 @@ _NO_SPLIT = "it is in no split; give it a `split` or a `subject` in the metadata
 class Protocol:
     """Narrows datasets to each use. Whatever it leaves out is named, and a use left with no image is an error."""
 
-    def __init__(self, datasets: Mapping[str, Selection]) -> None:
-        self.datasets = datasets
+    def __init__(self, datasets: Mapping[str, Selection], populations: Mapping[str, object]) -> None:
+        """Datasets with equal `populations` number their subjects alike."""
+        self.datasets, self.populations = datasets, populations
         self.left_out: dict[tuple[str, str, str], None] = {}  # dataset, image and reason, in order
         self.notes: dict[str, None] = {}
 
@@ -57,14 +58,25 @@ class Protocol:
         return self._handed(name, self.labelled(name, self._split(name, "train"), "training"), handedness)
 
     def testing(self, name: str, train: str | None, handedness: Handedness, trained_on: Collection[str]) -> Selection:
-        """The images to predict on: no model has seen them, or anything of their subjects here."""
+        """The images to predict on: no model has seen them, or any other image of their subjects."""
         everything = self.datasets[name]
         images = self._split(name, "test") if name == train else everything
         if name == train and not everything.has("subject").any():
             self.notes[f"{name} has no subject ids, so one person may be in both of its splits."] = None
-        owners = dict(zip(everything.hashes(), everything.column("subject"), strict=True))
-        seen = {subject or image for image, subject in owners.items() if image in trained_on}
-        unseen = np.array([(owners[image] or image) not in seen for image in images.hashes()])
+        subjects = images.column("subject")
+        unseen = np.array([image not in trained_on for image in images.hashes()])
+        for other, source in self.datasets.items():
+            pairs = zip(source.hashes(), source.column("subject"), strict=True)
+            seen = {subject for image, subject in pairs if subject and image in trained_on}
+            if self.populations[other] == self.populations[name]:
+                unseen &= [subject not in seen for subject in subjects]
+            elif shared := seen.intersection(subjects):
+                note = (
+                    f"{name} and the training images of {other} share {len(shared)} subject ids, such as {min(shared)}."
+                )
+                self.notes[f"{note} They count as different people; if they aren't, give both one `metadata` file."] = (
+                    None
+                )
         images = self._keep(name, images, unseen, "testing", "a model was trained on this image or its subject")
         return self._handed(name, images, handedness)
 

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -9,6 +11,7 @@ from knuckleflow.anatomy import centres
 from knuckleflow.boxes import answers, box_table
 from knuckleflow.datasets.index import index_dataset
 from knuckleflow.datasets.names import ImageNames
+from knuckleflow.datasets.record import Record
 from knuckleflow.datasets.splits import hashed_split
 from knuckleflow.demo.datasets import SCANS, SNAPSHOTS, Style, write_dataset
 from knuckleflow.errors import InputError
@@ -35,7 +38,7 @@ def edit_json(path, change):
 
 def test_yolo_with_derived_fingers_gives_the_boxes_of_coco(tmp_path):
     for name, writer in (("yolo", SCANS.write_labels), ("coco", SNAPSHOTS.write_labels)):
-        write_dataset(tmp_path / name, Style(SCANS.scene, 180, writer), subjects=4, pictures=1, seed=3)
+        write_dataset(tmp_path / name, Style(SCANS.scene, 180, writer), subjects=range(4), pictures=1, seed=3)
     yolo, coco = (index(tmp_path / name).images["boxes"].to_pylist() for name in ("yolo", "coco"))
     assert len(yolo) == 8
     np.testing.assert_allclose(yolo, coco, atol=0.02)
@@ -137,12 +140,12 @@ def test_the_hashed_share(share):
 
 
 def test_the_11k_layout_takes_dorsal_images_only(lab):
-    header = "id,age,aspectOfHand,imageName\n"
-    lines = f'"0000007",20,"dorsal left","{FIRST}"\n7,20,palmar left,001_left_2.jpg\n8,20,dorsal right,absent.jpg\n'
+    header = "id,age,aspectOfHand,imageName,split\n"
+    lines = f'"0000007",20,"dorsal left","{FIRST}",val\n7,20,palmar left,001_left_2.jpg\n8,20,dorsal right,absent.jpg\n'
     (lab / "scans/HandInfo.csv").write_text(header + lines)
     found = index(lab / "scans", layout="11k", metadata=None)
     assert [(row["image"], row["subject"], row["side"]) for row in rows(found).values()] == [(FIRST, "0000007", "left")]
-    assert len(found.left_out) == 6
+    assert (len(found.left_out), rows(found)[FIRST]["split"]) == (6, "validation")
 
 
 def test_the_polyu_layout_skips_segmented_images(lab):
@@ -164,15 +167,59 @@ def test_the_polyu_layout_skips_segmented_images(lab):
         ("b/1", "b/1.jpg"),
         ("x/2.jpg", "2.png"),
         ("c/1.jpg", None),
+        ("3", "3.jpg"),
     ],
 )
 def test_image_names(name, expected):
-    assert ImageNames(["a/1.jpg", "b/1.jpg", "2.png"]).find(name) == expected
+    (found,) = names_of("a/1.jpg", "b/1.jpg", "2.png", "3.jpg", "old/3.jpg").match([name], Path("labels"))
+    assert (found and found.image) == expected
 
 
-def test_one_name_in_two_folders_is_ambiguous():
+def names_of(*images):
+    return ImageNames({image: Record(image) for image in images}, [])
+
+
+def test_an_ambiguous_name_is_skipped_and_noted_unless_all_are():
+    names = names_of("a/1.jpg", "b/1.jpg", "2.jpg")
+    assert [found and found.image for found in names.match(["1.jpg", "2.jpg"], Path("labels"))] == [None, "2.jpg"]
+    assert "a/1.jpg or b/1.jpg" in names.notes[0]
     with pytest.raises(InputError, match=r"a/1\.jpg or b/1\.jpg"):
-        ImageNames(["a/1.jpg", "b/1.jpg"]).find("1.jpg")
+        names.match(["1.jpg"], Path("labels"))
+
+
+def test_linked_folders_are_followed_once(lab):
+    (lab / "scans/images/more").symlink_to(lab / "snapshots/images")
+    (lab / "scans/images/loop").symlink_to(lab / "scans/images")
+    found = index(lab / "scans", boxes=None, metadata=None)
+    assert (len(found.images), found.left_out) == (8 + 12, [])
+
+
+def test_an_unreadable_images_labels_go_to_no_other_image(lab):
+    for folder, suffix in (("images", "jpg"), ("labels", "txt")):
+        (lab / "scans" / folder / "day2").mkdir()
+        (lab / "scans" / folder / f"day2/001_left_1.{suffix}").write_text("broken")
+    assert rows(index(lab / "scans"))[FIRST]["boxes"] is not None
+
+
+def test_what_is_passed_over_is_noted(lab):
+    (lab / "snapshots/images/002_left_1.jpg").unlink()
+    (lab / "snapshots/images" / os.fsdecode(b"m\xfcller.jpg")).touch()
+
+    def spoil(data):
+        data["categories"][0]["name"] = "index_mpc"
+        data["annotations"].append({"image_id": 99, "category_id": 2, "bbox": [1, 1, 5, 5]})
+
+    edit_json(lab / "snapshots/boxes.json", spoil)
+    name, absent, ignored = index(lab / "snapshots").notes
+    assert "not UTF-8" in name
+    assert "2 images that aren't in the folder, such as 002_left_1.jpg" in absent
+    assert "'index_mpc' (11)" in ignored
+
+
+def test_words_for_a_missing_value_are_blank(lab):
+    (lab / "scans/metadata.csv").write_text(f"image,subject,side\n{FIRST},N/A,unknown\n")
+    row = rows(index(lab / "scans"))[FIRST]
+    assert (row["subject"], row["side"]) == (None, None)
 
 
 def test_openpose_and_coco_keypoints_give_the_knuckles(lab):
@@ -198,7 +245,10 @@ def test_openpose_and_coco_keypoints_give_the_knuckles(lab):
     assert [image for image, _ in found.left_out] == ["001_left_2.jpg"]
 
 
-def test_predictions_of_other_images_are_an_error(lab):
-    pq.write_table(box_table(["else.jpg"], np.array([0]), np.arange(4.0), np.array([1.0])), lab / "theirs.parquet")
-    with pytest.raises(InputError, match="no knuckles for any image"):
+@pytest.mark.parametrize(
+    ("image", "scale", "message"), [("else.jpg", 100, "no knuckles for any"), (FIRST, 0.3, "fractions")]
+)
+def test_predictions_that_cannot_be_meant_are_an_error(lab, image, scale, message):
+    pq.write_table(box_table([image], np.array([0]), np.arange(4.0) * scale, np.array([1.0])), lab / "theirs.parquet")
+    with pytest.raises(InputError, match=message):
         index(lab / "scans", predictions={"theirs": lab / "theirs.parquet"})

@@ -67,7 +67,9 @@ def test_the_full_recipe_gives_gradients(architecture):
     assert gradients.any()
 
 
-@pytest.mark.parametrize("backbone", ["mobilenetv3_large_100", "convnext_atto", "densenet121", "darknet53"])
+@pytest.mark.parametrize(
+    "backbone", ["mobilenetv3_large_100", "convnext_atto", "densenet121", "darknet53", "swin_tiny_patch4_window7_224"]
+)
 def test_other_timm_backbones_fit(backbone):
     network = Backbone(detector_settings("yolov3", "smoke", {"backbone": backbone}))
     shapes = [tuple(features.shape[1:]) for features in network(torch.rand(2, 3, 96, 96))]

@@ -70,6 +70,12 @@ def test_a_change_reruns_only_what_it_bears_on(lab):
     label.write_text(label.read_text().rstrip() + "9\n")
     assert rerun(lab).keys() == {f"evaluate/snapshots/m2/{name}/scans" for name in ("yolov2", "yolov3", "wbf")}
 
+    coco = json.loads((lab / "snapshots/boxes.json").read_text())
+    tested = graph_of(lab).trials["snapshots", "m2", "snapshots"].scored.column("image")[0]
+    coco["annotations"][12 * [image["file_name"] for image in coco["images"]].index(tested)]["bbox"][0] += 3
+    (lab / "snapshots/boxes.json").write_text(json.dumps(coco))
+    assert kinds(rerun(lab)) == {"evaluate"}
+
     assert kinds(rerun(lab, STUDY + "fusion: {iou: 0.01}")) == {"fuse", "evaluate"}
 
     (lab / "scans/images/new.jpg").write_bytes((lab / "scans/images/renamed.jpg").read_bytes() + b"\0")
@@ -93,6 +99,10 @@ def test_a_trained_model_is_never_scored_on_its_training_subjects(lab):
     graph = graph_of(lab)
     results, _ = compute(graph)
     shutil.copytree(results["train/snapshots/m2/yolov3"].path, lab / "model")
+    seen = graph.stages["train/snapshots/m2/yolov3"].images
+    (lab / "snapshots/images/later.jpg").write_bytes(seen.photos()[0].path.read_bytes() + b"\0")
+    with (lab / "snapshots/metadata.csv").open("a") as file:
+        file.write(f"later.jpg,{seen.column('subject')[0]},left\n")
     text = STUDY.replace("yolov2, yolov3", "{name: mine, model: model}").replace("train: snapshots, ", "")
     reused = graph_of(lab, text)
     assert kinds(reused.stages) == {"predict", "evaluate"}
@@ -102,6 +112,20 @@ def test_a_trained_model_is_never_scored_on_its_training_subjects(lab):
             == graph.trials["snapshots", "m2", dataset].scored.hashes()
         )
     assert compute(reused)[1] == {}
+
+
+def test_datasets_with_one_metadata_file_share_their_subjects(lab):
+    (lab / "first").mkdir()
+    (lab / "snapshots/images/001_left_1.jpg").rename(lab / "first/001_left_1.jpg")
+    text = """
+    recipe: smoke
+    datasets:
+      first: {images: first, boxes: snapshots/boxes.json, metadata: snapshots/metadata.csv, split: train}
+      rest: {images: snapshots/images, boxes: snapshots/boxes.json, metadata: snapshots/metadata.csv}
+    detectors: yolov3
+    localisation: [{train: first, test: rest}]
+    """
+    assert [image for _, image, _ in graph_of(lab, text).left_out()] == ["001_right_1.jpg"]
 
 
 def test_imported_predictions_are_fused_and_evaluated_without_sides(lab):
@@ -156,6 +180,7 @@ def test_an_image_of_unknown_side_is_named_and_left_out(lab):
         ("snapshots/metadata.csv", "snapshots/metadata.csv, split: train", "no image in its test split"),
         ("yolov2,", "'absent:Detector',", "no module for the plug-in"),
         ("yolov2,", "'json:loads',", "not a subclass"),
+        ("yolov2,", "{name: yolov2, backbone: resnet34, grow_from: resnet50.a1_in1k},", "can't build yolov2"),
         ("yolov2,", "{name: old, model: scans},", "not a trained model"),
         (
             "localisation:",

@@ -1,16 +1,15 @@
 """COCO files: boxes, results and keypoints."""
 
 import json
-from collections import defaultdict
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from knuckleflow.anatomy import Array
-from knuckleflow.datasets.labels import to_hand
+from knuckleflow.datasets.labels import Label, attach_labels, ignored_classes
 from knuckleflow.datasets.names import ImageNames
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError, explain
@@ -69,58 +68,59 @@ class Annotation(BaseModel):
         return np.array([x, y, x + width, y + height])
 
 
-class Coco(BaseModel):
-    """A COCO file."""
-
+class _Coco(BaseModel):
     images: list[Image]
     categories: list[Category]
     annotations: list[Annotation]
 
-    @classmethod
-    def read(cls, path: Path, labels: Path | None = None) -> Self:
-        """Read a file. A bare results list takes its images and categories from the COCO file `labels`."""
-        data = read_json(path)
-        if isinstance(data, list):
-            if labels is None or not labels.is_file():
-                raise InputError(
-                    f"{path} is a bare list of results, whose ids mean nothing without COCO labels; "
-                    "give those, or a file with `images`, `categories` and `annotations`"
-                )
-            data = cls.read(labels).model_dump(exclude={"annotations"}) | {"annotations": data}
-        try:
-            return cls.model_validate(data)
-        except ValidationError as error:
-            raise InputError(f"{path} is not a COCO file: {explain(error)}") from error
 
-    def by_image(self, path: Path) -> list[tuple[Image, list[tuple[Category, Annotation]]]]:
-        """Each image with its annotations. `path` is for messages."""
-        categories = {str(category.id): category for category in self.categories}
-        images = {str(image.id): image for image in self.images}
-        if len(images) < len(self.images) or len(categories) < len(self.categories):
-            raise InputError(f"{path}: two images or two categories share an id")
-        grouped = defaultdict(list)
-        for annotation in self.annotations:
-            image, category = str(annotation.image_id), str(annotation.category_id)
-            if image not in images or category not in categories:
-                raise InputError(
-                    f"{path}: an annotation has image_id {image} and category_id {category}; one isn't listed"
-                )
-            grouped[image].append((categories[category], annotation))
-        return [(image, grouped[key]) for key, image in images.items()]
+Annotations = list[tuple[Category, Annotation]]
 
 
-def apply_coco(path: Path, records: Mapping[str, Record]) -> None:
+def _parse(path: Path, labels: Path | None) -> _Coco:
+    data = read_json(path)
+    if isinstance(data, list):
+        if labels is None or not labels.is_file():
+            raise InputError(
+                f"{path} is a bare list of results, whose ids mean nothing without COCO labels; "
+                "give those, or a file with `images`, `categories` and `annotations`"
+            )
+        data = dict(_parse(labels, None)) | {"annotations": data}
+    try:
+        return _Coco.model_validate(data)
+    except ValidationError as error:
+        raise InputError(f"{path} is not a COCO file: {explain(error)}") from error
+
+
+def read_coco(path: Path, labels: Path | None = None) -> list[tuple[Image, Annotations]]:
+    """Each image with its annotations. A bare results list takes its images and categories from the file `labels`.
+
+    An id that isn't listed gets a name that says so, and is then reported like any unknown image or class.
+    """
+    coco = _parse(path, labels)
+    categories = {str(category.id): category for category in coco.categories}
+    images: dict[str, tuple[Image, Annotations]] = {str(image.id): (image, []) for image in coco.images}
+    if len(images) < len(coco.images) or len(categories) < len(coco.categories):
+        raise InputError(f"{path}: two images or two categories share an id")
+    for annotation in coco.annotations:
+        image, category = str(annotation.image_id), str(annotation.category_id)
+        if image not in images:
+            images[image] = Image(id=image, file_name=f"unlisted image_id {image}"), []
+        if category not in categories:
+            categories[category] = Category(id=category, name=f"unlisted category_id {category}")
+        images[image][1].append((categories[category], annotation))
+    return list(images.values())
+
+
+def _labels(image: Image, annotations: Annotations, record: Record) -> list[Label]:
+    scale = np.tile(image.scale_to(record), 2)
+    return [(category.name, (annotation.corners() * scale).tolist()) for category, annotation in annotations]
+
+
+def apply_coco(path: Path, names: ImageNames) -> None:
     """Give each record its boxes, or the fault in its annotations."""
-    names = ImageNames(records)
-    for image, annotations in Coco.read(path).by_image(path):
-        if name := names.find(image.file_name):
-            record = records[name]
-            try:
-                if record.boxes is not None or record.label_problem:
-                    raise InputError("the image is listed twice")
-                scale = np.tile(image.scale_to(record), 2)
-                record.boxes = to_hand(
-                    [(kind.name, (each.corners() * scale).tolist()) for kind, each in annotations], record
-                )
-            except InputError as error:
-                record.boxes, record.label_problem = None, f"{path.name}: {error}"
+    entries, seen = read_coco(path), []
+    for entry, record in zip(entries, names.match([image.file_name for image, _ in entries], path), strict=True):
+        if record:
+            seen += attach_labels(record, path.name, partial(_labels, *entry))
+    names.notes += ignored_classes(seen, path)

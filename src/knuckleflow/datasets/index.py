@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from knuckleflow.datasets.coco import apply_coco
-from knuckleflow.datasets.fingerprints import fingerprint_images
+from knuckleflow.datasets.fingerprints import Fingerprint, fingerprint_images
 from knuckleflow.datasets.keypoints import read_keypoints
 from knuckleflow.datasets.layouts import LAYOUTS
-from knuckleflow.datasets.names import list_files
+from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.predictions import keyed_by_hash, read_predictions
 from knuckleflow.datasets.record import Record
 from knuckleflow.datasets.splits import assign_splits
@@ -19,6 +19,7 @@ from knuckleflow.errors import InputError
 from knuckleflow.images import SUFFIXES
 from knuckleflow.study.schema import Dataset
 
+_OUTSIDE_LAYOUT = Fingerprint(problem="not part of the layout")
 _SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("image", "sha256", "subject", "side", "split", "label_problem")]
     + [("width", pa.int32()), ("height", pa.int32()), ("boxes", pa.list_(pa.float64()))]
@@ -32,6 +33,7 @@ class Index:
     images: pa.Table  # one row per usable image, in the order of their hashes
     imported: dict[str, pa.Table]  # predictions and keypoints, whose `image` is the hash
     left_out: list[tuple[str, str]]  # image and reason
+    notes: list[str]
     files_read: int
 
 
@@ -39,34 +41,34 @@ def index_dataset(dataset: Dataset, memory: Path) -> Index:
     """Look at a dataset's files. `memory` is the file that remembers image hashes between runs."""
     if not dataset.images.is_dir():
         raise InputError(f"`images` must be a folder, and {dataset.images} is a file")
-    listed = {image: Record(image) for image in list_files(dataset.images, SUFFIXES)}
-    records = LAYOUTS[dataset.layout](dataset, listed)
+    notes: list[str] = []
+    names = ImageNames({image: Record(image) for image in list_files(dataset.images, SUFFIXES, notes)}, notes)
+    records = LAYOUTS[dataset.layout](dataset, names) if names.records else []
     if not records:
         raise InputError(f"no hand images in {dataset.images}; looked for {', '.join(sorted(SUFFIXES))}")
-    prints, files_read = fingerprint_images(dataset.images, list(records), memory)
-    for image, record in records.items():
-        _, record.sha256, record.width, record.height, problem = prints[image]
+    prints, files_read = fingerprint_images(dataset.images, [record.image for record in records], memory)
+    for image, record in names.records.items():
+        _, record.sha256, record.width, record.height, problem = prints.get(image, _OUTSIDE_LAYOUT)
         record.problem, record.side = record.problem or problem, record.side or dataset.side
 
-    readable = {image: record for image, record in records.items() if not record.problem}
+    readable = [record for record in records if not record.problem]
     if not readable:
-        first = next(iter(records.values()))
-        raise InputError(f"no usable image in {dataset.images}; for example, {first.image}: {first.problem}")
+        raise InputError(f"no usable image in {dataset.images}; for example, {records[0].image}: {records[0].problem}")
     if dataset.boxes:
-        (apply_yolo if dataset.boxes.is_dir() else apply_coco)(dataset.boxes, readable)
-    assign_splits(readable.values(), dataset.split)
-    usable = _without_copies(readable.values())
+        (apply_yolo if dataset.boxes.is_dir() else apply_coco)(dataset.boxes, names)
+    assign_splits(readable, dataset.split)
 
-    left_out = [(record.image, record.problem) for record in records.values() if record.problem]
-    imported = {}
+    imported, left_out = {}, []
     for name, path in dataset.predictions.items():
-        imported[name] = keyed_by_hash(read_predictions(path, dataset.boxes, readable), readable, path)
+        imported[name] = keyed_by_hash(read_predictions(path, dataset.boxes, names), names, path)
     for name, path in dataset.keypoints.items():
-        points, faults = read_keypoints(path, readable)
-        imported[name] = keyed_by_hash(points, readable, path)
+        points, faults = read_keypoints(path, dataset.boxes, names)
+        imported[name] = keyed_by_hash(points, names, path)
         left_out += [(image, f"counted as missed by {name}: {fault}") for image, fault in faults.items()]
+    usable = _without_copies(readable)
+    left_out += [(record.image, record.problem) for record in records if record.problem]
     rows = [vars(record) | {"boxes": None if record.boxes is None else record.boxes.ravel()} for record in usable]
-    return Index(pa.Table.from_pylist(rows, _SCHEMA), imported, left_out, files_read)
+    return Index(pa.Table.from_pylist(rows, _SCHEMA), imported, left_out, notes, files_read)
 
 
 def _without_copies(records: Iterable[Record]) -> list[Record]:

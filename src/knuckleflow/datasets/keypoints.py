@@ -1,6 +1,7 @@
 """Another tool's hand landmarks, as boxes without area: OpenPose's `--write_json` folder, or COCO keypoints."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from knuckleflow.anatomy import FINGERS, JOINTS, Array, parse_class
 from knuckleflow.boxes import SCHEMA, box_table
-from knuckleflow.datasets.coco import Category, Coco, read_json
+from knuckleflow.datasets.coco import Annotations, Category, Image, read_coco, read_json
 from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
@@ -19,46 +20,39 @@ _STANDARD = [5 + 4 * finger + joint for finger in range(len(FINGERS)) for joint 
 _OPENPOSE_ENDING = "_keypoints.json"
 
 
-def read_keypoints(path: Path, records: Mapping[str, Record]) -> tuple[pa.Table, dict[str, str]]:
+def read_keypoints(path: Path, labels: Path | None, names: ImageNames) -> tuple[pa.Table, dict[str, str]]:
     """The knuckles of each image's most confident hand, and the fault of each image whose entry can't be read."""
-    names = ImageNames(records)
-    hands: dict[str, list[Array]] = {}
-    faults = {}
+    readers: list[tuple[str, Callable[[Record], list[Array]]]]
     if path.is_dir():
-        for file in list_files(path, [_OPENPOSE_ENDING]):
-            if image := names.find(file[: -len(_OPENPOSE_ENDING)]):
-                try:
-                    hands[image] = _openpose_hands(path / file)
-                except InputError as error:
-                    faults[image] = str(error)
+        files = list_files(path, [_OPENPOSE_ENDING], names.notes)
+        readers = [(file[: -len(_OPENPOSE_ENDING)], partial(_openpose_hands, path / file)) for file in files]
     else:
-        for entry, annotations in Coco.read(path).by_image(path):
-            if image := names.find(entry.file_name):
-                try:
-                    scale = np.append(entry.scale_to(records[image]), 1)
-                    hands[image] = [
-                        _knuckles(each.keypoints, kind) * scale * [1, 1, each.score or 1]
-                        for kind, each in annotations
-                        if each.keypoints
-                    ]
-                except InputError as error:
-                    faults[image] = f"{path.name}: {error}"
+        readers = [(entry[0].file_name, partial(_coco_hands, *entry)) for entry in read_coco(path, labels)]
+    hands, faults = {}, {}
+    for (_, read), record in zip(readers, names.match([name for name, _ in readers], path), strict=True):
+        if record:
+            try:
+                hands[record.image] = read(record)
+            except InputError as error:
+                faults[record.image] = f"{path.name}: {error}"
     if faults and not hands:
         raise InputError(next(iter(faults.values())))
     tables = [_points(image, found) for image, found in hands.items() if found]
     return pa.concat_tables([SCHEMA.empty_table(), *tables]), faults
 
 
-def _openpose_hands(path: Path) -> list[Array]:
+def _coco_hands(image: Image, annotations: Annotations, record: Record) -> list[Array]:
+    scale = image.scale_to(record)
+    return [_knuckles(each.keypoints, kind) * [*scale, each.score or 1] for kind, each in annotations if each.keypoints]
+
+
+def _openpose_hands(path: Path, _record: Record) -> list[Array]:
     try:
         people = read_json(path)["people"]
         lists = [person.get(f"hand_{side}_keypoints_2d") for person in people for side in ("left", "right")]
-        hands = [_knuckles(values) for values in lists if values]
+        return [_knuckles(values) for values in lists if values]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path.name} is not OpenPose hand output: {error}") from error
-    if any(0 < hand[:, :2].max() <= 1 for hand in hands):
-        raise InputError(f"{path.name} holds fractions, not pixels; run OpenPose with --keypoint_scale 0")
-    return hands
 
 
 def _knuckles(values: list[float], category: Category | None = None) -> Array:

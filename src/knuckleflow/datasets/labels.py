@@ -1,6 +1,8 @@
 """Turning one image's labelled boxes, from any format, into a hand."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +13,28 @@ from knuckleflow.errors import InputError
 Label = tuple[str, Sequence[float]]  # a class name and corners in pixels
 
 
-def to_hand(labels: Sequence[Label], record: Record) -> Array:
+def attach_labels(record: Record, source: str, read: Callable[[Record], Sequence[Label]]) -> list[str]:
+    """Give a record its boxes, or the fault in its labels. Returns the class of each label that was read."""
+    labels: Sequence[Label] = []
+    try:
+        if record.boxes is not None or record.label_problem:
+            raise InputError("the image is labelled twice")
+        labels = read(record)
+        record.boxes = _to_hand(labels, record)
+    except (InputError, OSError, UnicodeError) as error:
+        record.boxes, record.label_problem = None, f"{source}: {error}"
+    return [name for name, _ in labels]
+
+
+def ignored_classes(classes: Iterable[str], source: Path) -> list[str]:
+    """A note on the boxes whose class is no knuckle, so that a misspelt one doesn't go unseen."""
+    ignored = [f"'{name}' ({count})" for name, count in Counter(classes).items() if not parse_class(name)]
+    return (
+        [f"{source.name} has boxes of other classes, which are ignored: {', '.join(ignored[:10])}"] if ignored else []
+    )
+
+
+def _to_hand(labels: Sequence[Label], record: Record) -> Array:
     """The image's (12, 4) boxes, NaN where a knuckle has none. Other classes are ignored, and a repeat counts once."""
     unique = dict.fromkeys((parse_class(name), tuple(box)) for name, box in labels)
     classes = [knuckle for knuckle, _ in unique if knuckle]

@@ -8,19 +8,22 @@ from typing import TypeVar
 
 from knuckleflow.anatomy import Side
 from knuckleflow.datasets.names import ImageNames
-from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError, unknown
 
 T = TypeVar("T")
 
-SIDES: dict[str, Side] = {"left": "left", "l": "left", "right": "right", "r": "right"}
+_BLANKS = ("", "-", "?", "na", "n/a", "nan", "none", "null", "unknown")
+_SIDES: dict[str, Side] = {"left": "left", "l": "left", "right": "right", "r": "right"}
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "validation"
 )
 
 
 def read_rows(path: Path, required: tuple[str, ...]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield each row below the header as its place in the file, and its text by lower-case column name."""
+    """Yield each row below the header as its place in the file, and its text by lower-case column name.
+
+    Words for a missing value become blank, or every `unknown` subject would be one person.
+    """
     try:
         text = path.read_text(encoding="utf-8-sig")
         for delimiter in ",;\t":
@@ -28,7 +31,7 @@ def read_rows(path: Path, required: tuple[str, ...]) -> Iterator[tuple[str, dict
             for row in reader:
                 if set(required) <= set(header := [cell.strip().lower() for cell in row]):
                     for cells in reader:
-                        if any(stripped := [cell.strip() for cell in cells]):
+                        if any(stripped := ["" if cell.strip().lower() in _BLANKS else cell.strip() for cell in cells]):
                             padded = stripped + [""] * len(header)
                             yield f"{path}, line {reader.line_num}", dict(zip(header, padded, strict=False))
                     return
@@ -44,17 +47,16 @@ def choice(place: str, what: str, value: str, choices: Mapping[str, T]) -> T | N
     return choices.get(value.lower())
 
 
-def apply_metadata(path: Path, records: Mapping[str, Record]) -> None:
+def apply_facts(rows: list[tuple[str, dict[str, str]]], path: Path, names: ImageNames) -> None:
     """Fill in `subject`, `side` and `split` from the columns of those names. Rows of absent images are skipped."""
-    names = ImageNames(records)
     seen: dict[str, object] = {}
-    for place, row in read_rows(path, ("image",)):
-        if image := names.find(row["image"]):
-            side = choice(place, "side", row.get("side", ""), SIDES)
+    matched = names.match([row["image"] for _, row in rows], path, complete=False)
+    for (place, row), record in zip(rows, matched, strict=True):
+        if record:
+            side = choice(place, "side", row.get("side", ""), _SIDES)
             facts = (row.get("subject"), side, choice(place, "split", row.get("split", ""), _SPLITS))
-            if seen.setdefault(image, facts) != facts:
-                raise InputError(f"{place}: {image} is listed twice, with different values")
-            record = records[image]
+            if seen.setdefault(record.image, facts) != facts:
+                raise InputError(f"{place}: {record.image} is listed twice, with different values")
             record.subject, record.side, record.split = facts[0] or record.subject, side or record.side, facts[2]
     if not seen:
-        raise InputError(f"{path}: its `image` column names none of the images, such as {next(iter(records))}")
+        raise InputError(f"{path} names none of the images, such as {next(iter(names.records))}")

@@ -1,19 +1,33 @@
-"""Matching the image names in label files to the images in a folder."""
+"""Listing a folder's files, and matching the image names in label files to them."""
 
+import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
+from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
 from knuckleflow.images import SUFFIXES
 
 
-def list_files(folder: Path, suffixes: Iterable[str]) -> list[str]:
-    """The sorted relative paths below a folder that have one of the suffixes. Hidden ones are skipped."""
-    endings = tuple(suffixes)
-    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.name.lower().endswith(endings))
-    return sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts))
+def list_files(folder: Path, endings: Iterable[str], notes: list[str]) -> list[str]:
+    """The sorted relative paths below a folder with one of the endings. Links are followed, hidden names skipped."""
+    endings, found, visited = tuple(endings), [], set()
+
+    def closed(error: OSError) -> None:
+        notes.append(f"the folder {error.filename} is left out: {error.strerror}")
+
+    for place, folders, files in os.walk(folder, onerror=closed, followlinks=True):
+        visited.add(Path(place).resolve())
+        folders[:] = sorted(name for name in folders if name[0] != "." and Path(place, name).resolve() not in visited)
+        below = Path(place).relative_to(folder)
+        for path in ((below / name).as_posix() for name in files if name[0] != "." and name.lower().endswith(endings)):
+            if path.encode(errors="replace").decode() == path:
+                found.append(path)
+            else:
+                notes.append(f"{path!a} is left out: its name is not UTF-8; rename it")
+    return sorted(found)
 
 
 def _parts(name: str) -> tuple[str, ...]:
@@ -21,30 +35,47 @@ def _parts(name: str) -> tuple[str, ...]:
 
 
 class ImageNames:
-    """Finds an image by the end of its path, in any letter case, with or without its suffix."""
+    """Finds an image by the end of its path, in any letter case, with or without its suffix.
 
-    def __init__(self, images: Iterable[str]) -> None:
-        self._images = set(images)
-        self._by_name: dict[str, list[tuple[tuple[str, ...], str]]] = defaultdict(list)
-        for image in sorted(self._images):
+    What is worth telling the user while files are read against these names goes into `notes`.
+    """
+
+    def __init__(self, records: Mapping[str, Record], notes: list[str]) -> None:
+        self.records, self.notes = records, notes
+        self._by_name: dict[str, list[tuple[tuple[str, ...], Record]]] = defaultdict(list)
+        for image, record in records.items():
             *folders, name = _parts(image)
             for spelling in {name, name.rpartition(".")[0]}:
-                self._by_name[spelling].append((tuple(reversed(folders)), image))
+                self._by_name[spelling].append((tuple(reversed(folders)), record))
 
-    def find(self, name: str) -> str | None:
-        """The image that a name means, or None. A name that fits several equally well is an error."""
-        if name in self._images:
-            return name
+    def candidates(self, name: str) -> list[Record]:
+        """The images that fit a name best."""
+        if name in self.records:
+            return [self.records[name]]
         *folders, last = _parts(name) or ("",)
         stem, _, suffix = last.rpartition(".")
-        candidates = self._by_name.get(last) or (self._by_name.get(stem) if f".{suffix}" in SUFFIXES else None)
+        named = self._by_name.get(last) or (self._by_name.get(stem) if f".{suffix}" in SUFFIXES else None)
         # Either path may have leading folders that the other lacks, but those that both have must agree.
         fitting = [
-            (min(len(own), len(folders)), image)
-            for own, image in candidates or ()
+            ((min(len(own), len(folders)), len(own) == len(folders)), record)
+            for own, record in named or ()
             if all(a == b for a, b in zip(own, reversed(folders), strict=False))
         ]
-        best = [image for shared, image in fitting if shared == max(fitting)[0]]
-        if len(best) > 1:
-            raise InputError(f"'{name}' could be {best[0]} or {best[1]}; give its path below the images folder")
-        return best[0] if best else None
+        best = max((fit for fit, _ in fitting), default=None)
+        return [record for fit, record in fitting if fit == best]
+
+    def match(self, names: Iterable[str], source: Path, *, complete: bool = True) -> list[Record | None]:
+        """The usable image that each of a file's names means, if any.
+
+        Names that fit several images are noted, and so are those that fit none, if the folder should be `complete`.
+        """
+        fits = [(name, self.candidates(name)) for name in names]
+        if doubts := [f"'{name}' could be {fit[0].image} or {fit[1].image}" for name, fit in fits if len(fit) > 1]:
+            if not any(len(fit) == 1 for _, fit in fits):
+                raise InputError(f"{source}: {doubts[0]}; give each image's path below the images folder")
+            self.notes.append(f"{source.name} has {len(doubts)} ambiguous names, which are skipped: {doubts[0]}")
+        if complete and (absent := [name for name, fit in fits if not fit]):
+            self.notes.append(
+                f"{source.name} names {len(absent)} images that aren't in the folder, such as {absent[0]}"
+            )
+        return [fit[0] if len(fit) == 1 and not fit[0].problem else None for _, fit in fits]

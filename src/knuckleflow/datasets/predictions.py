@@ -1,6 +1,5 @@
 """Another tool's boxes, from Parquet or COCO results."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,18 +8,21 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knuckleflow.anatomy import JOINTS, parse_class
-from knuckleflow.boxes import box_table, validated
-from knuckleflow.datasets.coco import Coco
+from knuckleflow.boxes import box_table, corners_of, validated
+from knuckleflow.datasets.coco import read_coco
+from knuckleflow.datasets.labels import ignored_classes
 from knuckleflow.datasets.names import ImageNames
-from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
 
+_FRACTIONS = 2  # If no coordinate is larger, they are not pixels.
 
-def read_predictions(path: Path, labels: Path | None = None, records: Mapping[str, Record] = {}) -> pa.Table:
-    """Read one detector's boxes. `labels` explains a bare COCO results list, and `records` give image sizes."""
-    return validated(
-        _from_coco(path, labels, records) if path.suffix.lower() == ".json" else _from_parquet(path), str(path)
+
+def read_predictions(path: Path, labels: Path | None = None, names: ImageNames | None = None) -> pa.Table:
+    """Read one detector's boxes. `labels` explains a bare COCO results list, and `names` give image sizes."""
+    table = (
+        _from_coco(path, labels, names or ImageNames({}, [])) if path.suffix.lower() == ".json" else _from_parquet(path)
     )
+    return validated(table, str(path))
 
 
 def _from_parquet(path: Path) -> pa.Table:
@@ -38,12 +40,13 @@ def _from_parquet(path: Path) -> pa.Table:
     return table
 
 
-def _from_coco(path: Path, labels: Path | None, records: Mapping[str, Record]) -> pa.Table:
-    names, rows = ImageNames(records), []
-    for image, annotations in Coco.read(path, labels).by_image(path):
+def _from_coco(path: Path, labels: Path | None, names: ImageNames) -> pa.Table:
+    entries, rows = read_coco(path, labels), []
+    names.notes += ignored_classes((category.name for _, annotations in entries for category, _ in annotations), path)
+    for image, annotations in entries:
         try:
-            name = names.find(image.file_name)
-            scale = np.tile(image.scale_to(records[name]), 2) if name else 1
+            fit = names.candidates(image.file_name)
+            scale = np.tile(image.scale_to(fit[0]), 2) if annotations and fit and fit[0].width else 1
             for category, annotation in annotations:
                 if knuckle := parse_class(category.name):
                     finger, joint = knuckle
@@ -58,11 +61,13 @@ def _from_coco(path: Path, labels: Path | None, records: Mapping[str, Record]) -
     return box_table(images, np.array(knuckles), np.array(corners), np.array(scores, dtype=float))
 
 
-def keyed_by_hash(table: pa.Table, records: Mapping[str, Record], source: Path) -> pa.Table:
-    """Replace image names by the images' hashes, dropping rows of images that aren't among the records."""
-    names, spellings = ImageNames(records), table["image"].unique()
-    found = [names.find(spelling) for spelling in spellings.to_pylist()]
+def keyed_by_hash(table: pa.Table, names: ImageNames, source: Path) -> pa.Table:
+    """Replace image names by the images' hashes, dropping the rows of images that the dataset lacks."""
+    spellings = table["image"].unique()
+    found = names.match(spellings.to_pylist(), source)
     if not any(found):
-        raise InputError(f"{source} has no knuckles for any image of the dataset, such as {next(iter(records))}")
-    hashes = pa.array([records[name].sha256 if name else None for name in found], pa.string())
+        raise InputError(f"{source} has no knuckles for any image of the dataset, such as {next(iter(names.records))}")
+    if corners_of(table).max() <= _FRACTIONS:
+        raise InputError(f"{source} holds fractions of the image; give pixels")
+    hashes = pa.array([record and record.sha256 for record in found], pa.string())
     return table.set_column(0, "image", hashes.take(pc.index_in(table["image"], spellings))).drop_null()

@@ -1,12 +1,13 @@
 """YOLO labels: one text file per image, with lines of class, centre and size as fractions of the image."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from knuckleflow.datasets.labels import Label, to_hand
+from knuckleflow.datasets.labels import Label, attach_labels, ignored_classes
 from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
@@ -47,15 +48,11 @@ def _labels(path: Path, classes: Mapping[int, str], record: Record) -> list[Labe
     return labels
 
 
-def apply_yolo(folder: Path, records: Mapping[str, Record]) -> None:
+def apply_yolo(folder: Path, names: ImageNames) -> None:
     """Give each record its boxes, or the fault in its label file."""
-    classes, names = _class_names(folder), ImageNames(records)
-    for file in list_files(folder, [".txt"]):
-        if image := names.find(file[: -len(".txt")]):
-            record = records[image]
-            try:
-                if record.boxes is not None or record.label_problem:
-                    raise InputError("a second label file for this image")
-                record.boxes = to_hand(_labels(folder / file, classes, record), record)
-            except (InputError, OSError, UnicodeError) as error:
-                record.boxes, record.label_problem = None, f"{folder.name}/{file}: {error}"
+    classes, seen = _class_names(folder), []
+    files = [file for file in list_files(folder, [".txt"], names.notes) if Path(file).name not in _CLASS_FILES]
+    for file, record in zip(files, names.match([file[: -len(".txt")] for file in files], folder), strict=True):
+        if record:
+            seen += attach_labels(record, f"{folder.name}/{file}", partial(_labels, folder / file, classes))
+    names.notes += ignored_classes(seen, folder)

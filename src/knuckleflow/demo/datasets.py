@@ -71,12 +71,12 @@ SCANS = Style(_plate, 10, _write_yolo)
 SNAPSHOTS = Style(_clutter, 35, _write_coco)
 
 
-def write_dataset(folder: Path, style: Style, subjects: int, pictures: int, seed: int) -> None:
+def write_dataset(folder: Path, style: Style, subjects: range, pictures: int, seed: int) -> None:
     """Write `images/`, `metadata.csv` and labels: some pictures of each subject's left and right hand."""
     (folder / "images").mkdir(parents=True)
     hands, rows = {}, [("image", "subject", "side")]
-    for number in range(subjects):
-        rng, subject = np.random.default_rng([seed, number]), f"{number + 1:03d}"
+    for number in subjects:
+        rng, subject = np.random.default_rng([seed, number]), f"{number:03d}"
         skin = _DARKEST + rng.uniform() * (_LIGHTEST - _DARKEST)
         own = {side: Hand.random(skin, rng) for side in ("left", "right")}
         for side, take in product(own, range(1, pictures + 1)):

@@ -20,8 +20,8 @@ def write_demo(folder: Path) -> Path:
         raise InputError(f"{folder} holds other files; name a new or empty folder for the demo")
     draft = temporary_beside(folder / _STUDY) if folder.exists() else temporary_beside(folder)
     try:
-        write_dataset(draft / "snapshots", SNAPSHOTS, subjects=40, pictures=1, seed=1)
-        write_dataset(draft / "scans", SCANS, subjects=8, pictures=3, seed=2)
+        write_dataset(draft / "snapshots", SNAPSHOTS, subjects=range(1, 41), pictures=1, seed=1)
+        write_dataset(draft / "scans", SCANS, subjects=range(101, 109), pictures=3, seed=2)
         (draft / _STUDY).write_bytes((files("knuckleflow.demo") / _STUDY).read_bytes())
         folder.mkdir(exist_ok=True)
         for name in ("snapshots", "scans", _STUDY):

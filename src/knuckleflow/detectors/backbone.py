@@ -14,11 +14,6 @@ from knuckleflow.study.settings import DetectorSettings
 STRIDES = (8, 16, 32)
 
 
-def weights_name(settings: DetectorSettings) -> str | None:
-    """The timm weights that training starts from, if any."""
-    return (settings.grow_from or settings.backbone) if settings.pretrained else None
-
-
 class Backbone(nn.Module):
     """The settings' timm network, untrained until `load_pretrained`."""
 
@@ -26,7 +21,11 @@ class Backbone(nn.Module):
         super().__init__()
         check_name(settings.backbone)
         self.settings = settings
-        self.network: Any = timm.create_model(settings.backbone, features_only=True)
+        config = timm.models.get_pretrained_cfg(settings.backbone)
+        self.options: dict[str, Any] = {"features_only": True}
+        if config and config.fixed_input_size:  # Transformers are built for one input size.
+            self.options["img_size"] = settings.size
+        self.network: Any = timm.create_model(settings.backbone, **self.options)
         self.normalise = Normalise(self.network)
         info: Any = self.network.feature_info
         self.levels = {stride: level for level, stride in enumerate(info.reduction())}
@@ -42,7 +41,7 @@ class Backbone(nn.Module):
         modules = [(name.replace(".", "_") + "_", module) for name, module in self.network.named_modules()]
         info = self.network.feature_info
         ends = tuple(
-            info.module_name()[level].replace(".", "_") + "_" for s, level in self.levels.items() if s <= 2**stages
+            info.module_name()[level].replace(".", "_") + "_" for s, level in self.levels.items() if 1 < s <= 2**stages
         )
         last = max((i for i, (name, _) in enumerate(modules) if name.startswith(ends)), default=0)
         return [module for _, module in modules[1 : last + 1] if not list(module.children())]
@@ -52,8 +51,9 @@ class Backbone(nn.Module):
 
         When growing from a shallower ResNet, timm's zeroed last norm makes each extra block an identity.
         """
-        if name := weights_name(self.settings):
-            weights = pretrained_network(name, features_only=True).state_dict()
+        if self.settings.pretrained:
+            name = self.settings.grow_from or self.settings.backbone
+            weights = pretrained_network(name, **self.options).state_dict()
             if self.network.load_state_dict(weights, strict=False).unexpected_keys:
                 raise InputError(f"{self.settings.backbone} can't grow from {name}: it lacks some of its layers")
 

@@ -1,16 +1,18 @@
 """What every detector provides, a lab's own included."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from knuckleflow import registry
 from knuckleflow.anatomy import Array
-from knuckleflow.detectors.backbone import Backbone, weights_name
+from knuckleflow.detectors.backbone import Backbone
 from knuckleflow.errors import InputError
-from knuckleflow.pretrained import weights_file
 from knuckleflow.study.settings import DetectorSettings
 
 
@@ -60,12 +62,27 @@ def detector_class(architecture: str, plugins: Path | None = None) -> type[Detec
     return found
 
 
-def check_detector(settings: DetectorSettings, plugins: Path | None = None) -> None:
-    """Raise `InputError` unless a detector can be built and the weights that it starts from can be had."""
+def build_detector(settings: DetectorSettings, plugins: Path | None = None) -> Detector:
+    """An untrained detector, or an `InputError` that says why its settings give none."""
     detector = detector_class(settings.architecture, plugins)
+    with _blaming(settings):
+        return detector(settings)
+
+
+def check_detector(settings: DetectorSettings, plugins: Path | None = None) -> None:
+    """Raise `InputError` unless a detector can be built, and its backbones get their weights and take its input."""
+    for backbone in build_detector(settings, plugins).backbones():
+        with _blaming(settings), torch.inference_mode():
+            backbone.load_pretrained()
+            backbone.eval()(torch.zeros(1, 3, settings.size, settings.size))
+
+
+@contextmanager
+def _blaming(settings: DetectorSettings) -> Iterator[None]:
     try:
-        model = detector(settings)
-    except (RuntimeError, TypeError) as error:
-        raise InputError(f"can't build {settings.architecture} on {settings.backbone}: {error}") from error
-    if model.backbones() and (name := weights_name(settings)):
-        weights_file(name)
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error!s:.300}"
+        raise InputError(f"can't build {settings.architecture} on {settings.backbone}: {cause}") from error

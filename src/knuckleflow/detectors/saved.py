@@ -54,10 +54,10 @@ def load_model(folder: Path, plugins: Path | None = None) -> "Detector":
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 
-    from knuckleflow.detectors.base import detector_class
+    from knuckleflow.detectors.base import build_detector
 
     settings = read_card(folder).settings
-    model = detector_class(settings.architecture, plugins)(settings)
+    model = build_detector(settings, plugins)
     try:
         model.load_state_dict(load_file(folder / _WEIGHTS))
     except (SafetensorError, RuntimeError) as error:

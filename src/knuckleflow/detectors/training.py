@@ -13,7 +13,7 @@ from knuckleflow import hardware
 from knuckleflow.anatomy import Array
 from knuckleflow.boxes import mirror
 from knuckleflow.detectors import checkpoints
-from knuckleflow.detectors.base import Detector, detector_class
+from knuckleflow.detectors.base import Detector, build_detector
 from knuckleflow.detectors.inputs import augment, rotation_for
 from knuckleflow.images import Photo
 from knuckleflow.study.settings import DetectorSettings
@@ -85,7 +85,7 @@ def train(
     precision, device = precision or hardware.fastest_precision(), hardware.device()
     batches = _Batches(photos, truth, settings)
     torch.manual_seed(settings.seed)
-    model = detector_class(settings.architecture, plugins)(settings)
+    model = build_detector(settings, plugins)
     sizes = (batches.hands[..., 2:] - batches.hands[..., :2]).reshape(-1, 2)
     model.prepare(sizes[np.isfinite(sizes[:, 0])])
     model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
