@@ -22,8 +22,12 @@ _LOG_SECONDS = 60
 _NAMED = 5
 
 
-def _time_left(start: float, done: float, remaining: float) -> str:
-    return f"{timedelta(seconds=round((time.monotonic() - start) * remaining / done))} left" if done > 0 else ""
+def _seconds_left(start: float, done: float, remaining: float) -> float:
+    return (time.monotonic() - start) * remaining / done if done > 0 else 0
+
+
+def _time_left(seconds: float, lead: str = "") -> str:
+    return f"{lead}{timedelta(seconds=round(seconds))} left" if seconds else ""
 
 
 class Monitor:
@@ -64,12 +68,15 @@ class Monitor:
         with self._lock:
             if stage not in self._shards:
                 return
+            if not self._shares:
+                self._start = time.monotonic()  # Starting the workers says nothing about the pace.
             self._shares[stage][shard] = share
             done = self._done[stage] = sum(self._shares[stage].values()) / self._shards[stage]
             if stage not in self._running:
                 self._running[stage] = self._bars.add_task(stage, total=1, left=""), time.monotonic(), done
             bar, start, resumed = self._running[stage]
-            self._bars.update(bar, completed=done, left=_time_left(start, done - resumed, 1 - done))
+            seconds = _seconds_left(start, done - resumed, 1 - done)
+            self._bars.update(bar, completed=done, left=_time_left(seconds), seconds=seconds)
             self._update_study()
             if not self._console.is_terminal and time.monotonic() - self._logged >= _LOG_SECONDS:
                 self._logged = time.monotonic()
@@ -91,8 +98,9 @@ class Monitor:
     def _update_study(self) -> None:
         total = sum(self._efforts.values()) or 1
         done = sum(effort * self._done.get(stage, 0) for stage, effort in self._efforts.items())
-        left = _time_left(self._start, done, total - done)
-        self._bars.update(self._study, completed=done / total, left=left and f"about {left}")
+        slowest = max(task.fields.get("seconds", 0) for task in self._bars.tasks)
+        seconds = max(_seconds_left(self._start, done, total - done), slowest)
+        self._bars.update(self._study, completed=done / total, left=_time_left(seconds, "about "))
 
 
 def show_left_out(console: Console, left_out: Sequence[tuple[str, str, str]], notes: Sequence[str]) -> None:

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
+import signal
 import sqlite3
-import subprocess
 import sys
 import time
 from contextlib import closing, suppress
@@ -14,7 +14,9 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from prefect import get_client
 
+from knuckleflow.infra.server import prefect_server
 from knuckleflow.report.results import Results
 
 STUDY = """
@@ -57,14 +59,23 @@ class Night:
         return {row["stage"]: row["state"] for row in self.results.stages}
 
 
-def run(lab, text):
+def start(lab, text, **settings):
     (lab / "study.yaml").write_text(text)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-    environment["PREFECT_HOME"] = str(lab / "home")  # So that no profile of this machine names a server.
+    environment |= settings | {"PREFECT_HOME": str(lab / "home")}  # So that no profile of this machine names a server.
     command = [Path(sys.executable).with_name("knuckleflow"), "run", "study.yaml", "--workers", "2"]
-    processes, addresses, deadline = set(), set(), time.monotonic() + 600
     with (lab / "output").open("w") as output:
-        main = psutil.Popen(command, cwd=lab, env=environment, stdout=output, stderr=subprocess.STDOUT)
+        return psutil.Popen(command, cwd=lab, env=environment, stdout=output, stderr=output, start_new_session=True)
+
+
+def survivors(processes):
+    _, alive = psutil.wait_procs(processes, timeout=20)
+    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+
+def run(lab, text):
+    processes, addresses, deadline = set(), set(), time.monotonic() + 600
+    with start(lab, text) as main:
         while main.poll() is None:
             if time.monotonic() > deadline:
                 main.kill()
@@ -117,8 +128,7 @@ def test_every_stage_is_a_prefect_task_with_its_edges(first):
 def test_it_listens_on_loopback_only_and_leaves_no_process(first):
     assert first.addresses == {"127.0.0.1"}
     assert len(first.processes) >= 6  # the command, the server, two workers and two trainings
-    _, alive = psutil.wait_procs(first.processes, timeout=5)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert survivors(first.processes) == []
 
 
 def test_the_tables_are_written_and_shown(first):
@@ -161,3 +171,32 @@ def test_a_failed_detector_blocks_only_what_needs_it(lab, first):
     assert night.tasks["fuse/snapshots/m2/wbf/scans"][0] == "UpstreamFailed"
     assert {row["detector"] for row in night.results.localisation} == {"yolov3", "frcnn50"}
     assert "This report is incomplete" in (night.folder / "report.html").read_text()
+
+
+def test_a_configured_server_is_used(lab, first):
+    with prefect_server(lab / "their-server") as url, get_client(sync_client=True) as client:
+        assert start(lab, STUDY, PREFECT_API_URL=url).wait(600) == 0
+        assert [each.state_name for each in client.read_flow_runs()] == ["Completed"]
+    assert start(lab, STUDY, PREFECT_API_URL=url).wait(600) == 2
+    assert "doesn't answer" in (lab / "output").read_text()
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGKILL)],
+    ids=["ctrl-c", "kill"],
+)
+def test_stopping_the_command_during_training_leaves_no_process(lab, first, stop):
+    locks = set(lab.glob("knuckleflow-store/checkpoints/*.lock"))
+    main = start(lab, STUDY.replace("[yolov3,", f"[{{name: yolov3, steps: 100000, seed: {len(locks)}}},"))
+    try:
+        while set(lab.glob("knuckleflow-store/checkpoints/*.lock")) <= locks:
+            assert main.poll() is None, (lab / "output").read_text()
+            time.sleep(0.2)
+        processes = main.children(recursive=True)
+        stop(main.pid)
+        assert main.wait(120) != 0
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            main.kill()
+    assert survivors(processes) == []

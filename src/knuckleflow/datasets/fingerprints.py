@@ -27,7 +27,7 @@ class Fingerprint(NamedTuple):
 def _fingerprint(path: Path, known: Fingerprint | None) -> Fingerprint:
     try:
         status = file_status(path)
-        if known and known.status == status:
+        if known and known.status == status and not known.problem:
             return known
         data = path.read_bytes()
     except OSError as error:

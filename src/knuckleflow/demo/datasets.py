@@ -19,7 +19,7 @@ _DARKEST, _LIGHTEST = np.array([120, 78, 58]), np.array([238, 196, 170])
 
 def _plate(rng: np.random.Generator) -> Array:
     glow = rng.uniform(215, 250, (2, 2, 1)) * [0.93, 0.97, 1.0]
-    return cv2.resize(glow, (480, 360))
+    return cv2.resize(glow, (400, 360))
 
 
 def _clutter(rng: np.random.Generator) -> Array:

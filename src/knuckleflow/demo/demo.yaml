@@ -13,8 +13,8 @@ datasets:
     metadata: scans/metadata.csv
 detectors:
   # Drawings are easy, so these are smaller than the recipe's. For photographs, use: [yolov3, frcnn50]
-  - {name: frcnn18, architecture: frcnn50, backbone: resnet18.a1_in1k, size: 128, width: 48, steps: 300, proposals: 48}
-  - {name: yolov3, size: 128, width: 48, steps: 300}
+  - {name: frcnn18, architecture: frcnn50, backbone: resnet18.a1_in1k, size: 160, width: 48, steps: 260, proposals: 48}
+  - {name: yolov3, size: 160, width: 48, steps: 260}
 localisation:
   - {train: snapshots, test: [snapshots, scans], handedness: [m1, m2]}
 matching:
