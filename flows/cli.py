@@ -16,6 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+_STORE = Path("knuckleflow-store")
+Store = Annotated[Path, typer.Option(help="The folder that keeps every result.")]
 Recipe = Annotated[str | None, typer.Option(help="full, light or smoke, in place of the study's own.")]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Worker processes. Default: one per core, up to 8; with GPUs, one for each.")
@@ -49,7 +51,7 @@ def demo(
 @app.command()
 def run(
     study: Annotated[Path, typer.Argument(help="The study's YAML file.")],
-    store: Annotated[Path, typer.Option(help="The folder that keeps every result.")] = Path("knuckleflow-store"),
+    store: Store = _STORE,
     recipe: Recipe = None,
     workers: Workers = None,
 ) -> None:
@@ -58,6 +60,15 @@ def run(
 
     with _bad_input_exits():
         raise typer.Exit(1 if run(study, store, recipe=recipe, workers=workers).missing else 0)
+
+
+@app.command()
+def ui(store: Store = _STORE, browser: Annotated[bool, typer.Option(help="Open it in a browser.")] = True) -> None:
+    """Show the history of a store's runs in the Prefect UI."""
+    from knuckleflow.flows.ui import ui
+
+    with _bad_input_exits():
+        ui(store, browser=browser)
 
 
 @app.command()

@@ -4,21 +4,22 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import Any
 
-from distributed import Future, get_worker
-from prefect import Task
+from distributed import Future, KilledWorker, get_worker
+from prefect import Task, get_client
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.states import Completed, Failed
+from prefect.states import Completed, Crashed, Failed
 from prefect.utilities.annotations import allow_failure
 from prefect_dask.task_runners import DaskTaskRunner
 
 from knuckleflow.errors import InputError
+from knuckleflow.flows.artifacts import ProgressArtifact
 from knuckleflow.flows.graph import Graph
 from knuckleflow.flows.terminal import Monitor
 from knuckleflow.infra.child import ChildFailed
@@ -26,6 +27,7 @@ from knuckleflow.infra.cluster import local_cluster
 from knuckleflow.tasks.stage import Shard, Stage
 
 _TOPIC = "knuckleflow-progress"
+_KILLED = "it killed each worker that ran it; that often means too little memory"
 _ENDINGS: dict[str, Callable[..., State[Any]]] = {
     "computed": Completed,
     "cached": partial(Completed, name="Cached"),
@@ -45,13 +47,14 @@ def named_task(name: str, function: Callable[[], Any]) -> "Task[[], Any]":
 
 def _on_worker(stage: str, shard: Shard) -> Callable[[], float]:
     def work() -> float:
-        worker, start, told = get_worker(), time.monotonic(), 0.0
+        worker, start, told, bar = get_worker(), time.monotonic(), 0.0, ProgressArtifact(stage)
 
         def progress(done: int, total: int) -> None:
             nonlocal told
             if time.monotonic() - told >= 1 or done == total:
                 told = time.monotonic()
                 worker.log_event(_TOPIC, [stage, shard.key, done / total])
+                bar.show(done / total)
 
         try:
             shard.work(progress)
@@ -170,6 +173,11 @@ class Execution:
             outcome.states.append(state)
             outcome.seconds += state.result()
             outcome.images_computed += shard.images
+        except KilledWorker:
+            outcome.blame(ChildFailed(_KILLED))
+            # No process is left to end this task run, so it would stay Running.
+            with suppress(Exception), get_client(sync_client=True) as client:
+                client.set_task_run_state(future.task_run_id, Crashed(message=_KILLED), force=True)  # type: ignore[attr-defined]
         except Exception as error:
             outcome.blame(error)
         future.release()  # Or Dask would run it again if its worker died.

@@ -24,10 +24,10 @@ def run(
 
     # Imported late: Prefect takes seconds to load, and bad input shouldn't wait for it.
     from knuckleflow.flows.study import run_graph
-    from knuckleflow.infra.server import prefect_server
+    from knuckleflow.infra.server import prefect_server, ui_address
 
-    with prefect_server(graph.store.prefect_home) as url:
-        console.print(f"Prefect UI: {url.removesuffix('/api')}")
+    with prefect_server(graph.store.prefect_home):
+        console.print(f"Prefect UI: {ui_address()}")
         folder = run_graph(graph, workers, console)
     results = Results.read(folder)
     show_results(console, results, folder.with_name("latest"))

@@ -22,6 +22,7 @@ from prefect.states import Completed, Failed
 from prefect.utilities.annotations import allow_failure
 from rich.console import Console
 
+from knuckleflow.flows.artifacts import publish_tables
 from knuckleflow.flows.execution import Execution, Outcome, named_task
 from knuckleflow.flows.graph import Graph
 from knuckleflow.flows.terminal import Monitor
@@ -77,6 +78,7 @@ def _report(execution: Execution, folder: Path) -> Results:
     results = Results(stages, *metric_rows(graph.study, trials, done), left_out)
 
     def write() -> None:
+        publish_tables(graph.study.name, results)
         write_predictions(folder / "predictions.parquet", trials, done)
         how = f"recipe {graph.study.recipe}, {graph.machine.precision}, fusion by {graph.study.fusion.method}"
         detail = f"Run {folder.name}, {how}."

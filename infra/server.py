@@ -11,7 +11,7 @@ from pathlib import Path
 
 import uvicorn
 from prefect import get_client
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, get_current_settings, temporary_settings
 
 from knuckleflow.errors import InputError
 from knuckleflow.infra.child import child_process
@@ -27,6 +27,11 @@ def _serve(descriptor: int) -> None:
 def _health_problem() -> Exception | None:
     with get_client(httpx_settings={"timeout": 10}, sync_client=True) as client:
         return client.api_healthcheck()
+
+
+def ui_address() -> str:
+    """Where a browser finds the UI of the server in use."""
+    return get_current_settings().ui_url or ""
 
 
 @contextmanager
@@ -60,7 +65,7 @@ def prefect_server(home: Path) -> Iterator[str]:
         }
         with (
             child_process(partial(_serve, listener.fileno()), **options) as server,
-            temporary_settings({PREFECT_API_URL: url}),
+            temporary_settings({PREFECT_API_URL: url, PREFECT_UI_URL: url.removesuffix("/api")}),
         ):
             listener.close()
             deadline = time.monotonic() + _START_SECONDS

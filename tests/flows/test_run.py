@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -11,6 +12,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 import psutil
 import pyarrow.parquet as pq
 import pytest
@@ -32,11 +34,16 @@ matching:
   - {datasets: [scans], train: snapshots}
 """
 BROKEN = """
+import os
 from knuckleflow.detectors.yolov2 import YoloV2
 
 class Broken(YoloV2):
     def loss(self, images, truth):
         return super().loss(images, truth) * float("nan")
+
+class Deadly(YoloV2):
+    def detect(self, images):
+        os.kill(os.getpid(), 9)
 """
 
 
@@ -59,13 +66,17 @@ class Night:
         return {row["stage"]: row["state"] for row in self.results.stages}
 
 
-def start(lab, text, **settings):
-    (lab / "study.yaml").write_text(text)
+def command(lab, *arguments, **settings):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     environment |= settings | {"PREFECT_HOME": str(lab / "home")}  # So that no profile of this machine names a server.
-    command = [Path(sys.executable).with_name("knuckleflow"), "run", "study.yaml", "--workers", "2"]
+    line = [Path(sys.executable).with_name("knuckleflow"), *arguments]
     with (lab / "output").open("w") as output:
-        return psutil.Popen(command, cwd=lab, env=environment, stdout=output, stderr=output, start_new_session=True)
+        return psutil.Popen(line, cwd=lab, env=environment, stdout=output, stderr=output, start_new_session=True)
+
+
+def start(lab, text, **settings):
+    (lab / "study.yaml").write_text(text)
+    return command(lab, "run", "study.yaml", "--workers", "2", **settings)
 
 
 def survivors(processes):
@@ -163,14 +174,31 @@ def test_a_second_run_only_looks_and_reports(lab, first):
 
 
 def test_a_failed_detector_blocks_only_what_needs_it(lab, first):
-    night = run(lab, STUDY.replace("[yolov3,", "['broken:Broken', yolov3,"))
+    night = run(lab, STUDY.replace("[yolov3,", "['broken:Broken', 'broken:Deadly', yolov3,"))
     assert (night.status, night.flow_state) == (1, "Failed")
     assert "the loss is nan at step 1" in night.output
     assert night.states["train/snapshots/m2/Broken"] == "failed"
+    assert night.states["predict/snapshots/m2/Deadly/scans"] == "failed"
+    assert night.tasks["predict/snapshots/m2/Deadly/scans"][0] == "Crashed"
     assert night.states["fuse/snapshots/m2/wbf/scans"] == "blocked"
     assert night.tasks["fuse/snapshots/m2/wbf/scans"][0] == "UpstreamFailed"
     assert {row["detector"] for row in night.results.localisation} == {"yolov3", "frcnn50"}
     assert "This report is incomplete" in (night.folder / "report.html").read_text()
+
+
+def test_the_ui_has_the_history_with_progress_and_tables(lab, first):
+    with command(lab, "ui", "--no-browser") as main:
+        try:
+            while not (found := re.search(r"http://\S+", (lab / "output").read_text())):
+                assert main.poll() is None, (lab / "output").read_text()
+                time.sleep(0.2)
+            assert "<html" in httpx.get(found[0], follow_redirects=True).text
+            artifacts = httpx.post(f"{found[0]}/api/artifacts/filter", json={}).json()
+        finally:
+            main.send_signal(signal.SIGINT)
+    bars = {each["description"]: each["data"] for each in artifacts if each["type"] == "progress"}
+    assert bars["`train/snapshots/m2/yolov3`"] == bars["`predict/snapshots/m2/yolov3/scans`"] == 100
+    assert any("EER % hand" in each["data"] for each in artifacts if each["type"] == "table")
 
 
 def test_a_configured_server_is_used(lab, first):

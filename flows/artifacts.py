@@ -1,0 +1,56 @@
+"""What a run shows in the Prefect UI besides its tasks. None of it is worth failing a stage for."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
+
+from knuckleflow.report.results import Results
+from knuckleflow.report.tables import sections
+
+logger = logging.getLogger(__name__)
+_UPDATE_SECONDS = 15
+
+
+@contextmanager
+def _best_effort() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Couldn't show an artifact: %s", error)
+
+
+class ProgressArtifact:
+    """The progress bar of the task that is running."""
+
+    def __init__(self, stage: str) -> None:
+        self._description, self._updated = f"`{stage}`", -float("inf")
+        self._id: Any = None
+
+    def show(self, share: float) -> None:
+        """Create or move the bar. The server hears of it a few times a minute, and at the end."""
+        if share < 1 and time.monotonic() - self._updated < _UPDATE_SECONDS:
+            return
+        self._updated = time.monotonic()
+        with _best_effort():
+            if self._id is None:
+                self._id = create_progress_artifact(100 * share, description=self._description)
+            else:
+                update_progress_artifact(self._id, 100 * share, description=self._description)
+
+
+def publish_tables(study: str, results: Results) -> None:
+    """Show each result table. Its key is the same every night, so the UI keeps its history."""
+    with _best_effort():
+        for section in sections(results):
+            for table in section.tables:
+                columns = [f"{group} {column}" for group, names in table.groups.items() for column in names]
+                rows = [
+                    {"detector": name, **dict(zip(columns, cells, strict=True))} for name, cells in table.rows.items()
+                ]
+                key = "-".join(re.findall("[a-z0-9]+", f"{study} {section.title} {table.title}".lower()))
+                create_table_artifact(rows, key, f"`{section.title}`: {table.title}. {section.detail}")
