@@ -43,9 +43,9 @@ def test_a_saved_model_predicts_as_the_trained_one(architecture, hands, tmp_path
 def test_each_design_learns_to_find_knuckles(architecture, hands, repository):
     overrides = {
         "backbone": "resnet18.a1_in1k",
-        "size": 128,
+        "size": 160,
         "width": 32,
-        "steps": 150,
+        "steps": 250,
         "batch_size": 4,
         "proposals": 48,
     }
