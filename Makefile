@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-faults lint bench
 
 install: $(INSTALLED)
 
@@ -15,7 +15,11 @@ demo: $(INSTALLED)
 	$(BIN)/knuckleflow demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --ignore tests/faults
+
+# Needs Chromium, PostgreSQL, OpenSSL, ShellCheck and Docker Compose; tests skip where theirs is missing.
+test-faults: $(INSTALLED)
+	$(BIN)/pytest tests/faults
 
 # mypy and import-linter can't follow the mapping of flows/, tasks/ and infra/, so they read an installed tree.
 lint: $(INSTALLED)

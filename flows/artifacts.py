@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
+from knuckleflow.errors import describe
+from knuckleflow.report.changes import summarise_changes
 from knuckleflow.report.results import Results
 from knuckleflow.report.tables import sections
 
@@ -17,11 +20,13 @@ _UPDATE_SECONDS = 15
 
 
 @contextmanager
-def _best_effort() -> Iterator[None]:
+def best_effort() -> Iterator[None]:
+    """Talk to the server without failing if it is away, and without waiting for it to come back."""
     try:
-        yield
+        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1}):
+            yield
     except Exception as error:
-        logger.warning("Couldn't show an artifact: %s", error)
+        logger.warning("Couldn't tell the Prefect server: %s", describe(error))
 
 
 class ProgressArtifact:
@@ -36,21 +41,28 @@ class ProgressArtifact:
         if share < 1 and time.monotonic() - self._updated < _UPDATE_SECONDS:
             return
         self._updated = time.monotonic()
-        with _best_effort():
+        with best_effort():
             if self._id is None:
                 self._id = create_progress_artifact(100 * share, description=self._description)
             else:
                 update_progress_artifact(self._id, 100 * share, description=self._description)
 
 
+def _key(title: str) -> str:
+    return "-".join(re.findall("[a-z0-9]+", title.lower()))
+
+
 def publish_tables(study: str, results: Results) -> None:
     """Show each result table. Its key is the same every night, so the UI keeps its history."""
-    with _best_effort():
+    with best_effort():
         for section in sections(results):
             for table in section.tables:
                 columns = [f"{group} {column}" for group, names in table.groups.items() for column in names]
                 rows = [
                     {"detector": name, **dict(zip(columns, cells, strict=True))} for name, cells in table.rows.items()
                 ]
-                key = "-".join(re.findall("[a-z0-9]+", f"{study} {section.title} {table.title}".lower()))
+                key = _key(f"{study} {section.title} {table.title}")
                 create_table_artifact(rows, key, f"`{section.title}`: {table.title}. {section.detail}")
+        changes = summarise_changes(results)
+        if moved := [*changes.significant, *changes.others]:
+            create_table_artifact(moved, _key(f"{study} changes"), " ".join(changes.lines))

@@ -1,5 +1,6 @@
 """The command line. Each command imports its function when it runs, so that `--help` is quick."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from knuckleflow.errors import InputError
+from knuckleflow.flows.request import DEFAULT_STORE
 
 app = typer.Typer(
     help="Knuckle localisation and matching studies. Exit status: 0 done, 1 a stage failed, 2 bad input.",
@@ -16,21 +18,36 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_STORE = Path("knuckleflow-store")
+Study = Annotated[Path, typer.Argument(help="The study's YAML file.")]
 Store = Annotated[Path, typer.Option(help="The folder that keeps every result.")]
 Recipe = Annotated[str | None, typer.Option(help="full, light or smoke, in place of the study's own.")]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Worker processes. Default: one per core, up to 8; with GPUs, one for each.")
 ]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A running Dask scheduler, such as tls://head:8786.")
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(metavar="GLOB", help="Only these stages, and whatever they lack upstream. Repeatable."),
+]
+Force = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Compute these stages again. Repeatable.")]
+Failed = Annotated[bool, typer.Option("--failed", help="Only what failed or was blocked last time.")]
+Port = Annotated[
+    int, typer.Option(min=0, max=65535, help="For the store's own server. Default: a free one.", show_default=False)
+]
 
 
 @contextmanager
-def _bad_input_exits() -> Iterator[None]:
+def _errors_exit() -> Iterator[None]:
     try:
         yield
     except InputError as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(2) from None
+    except OSError as error:  # such as a full disk
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
 
 
 @app.command()
@@ -44,31 +61,150 @@ def demo(
     """Draw two sets of hands, write a study for them, and run it."""
     from knuckleflow.flows.run import demo
 
-    with _bad_input_exits():
+    with _errors_exit():
         raise typer.Exit(1 if demo(folder, recipe=recipe, workers=workers).missing else 0)
 
 
 @app.command()
-def run(
-    study: Annotated[Path, typer.Argument(help="The study's YAML file.")],
-    store: Store = _STORE,
+def plan(
+    study: Study,
+    store: Store = DEFAULT_STORE,
     recipe: Recipe = None,
+    only: Only = None,
+    force: Force = None,
+    failed: Failed = False,
+) -> None:
+    """Say which stages would run, and why."""
+    from knuckleflow.flows.plan import plan
+
+    with _errors_exit():
+        steps = plan(study, store, recipe=recipe, only=only or (), force=force or (), failed=failed)
+    for step in steps:
+        typer.echo(f"{step.action:9}{step.stage}" + f": {step.why}" * bool(step.why))
+    counts = Counter(step.action for step in steps)
+    typer.echo(
+        ", ".join(f"{count} {action}" for action, count in counts.items()) + ". The index and the report always run."
+    )
+
+
+@app.command()
+def run(
+    study: Study,
+    store: Store = DEFAULT_STORE,
+    recipe: Recipe = None,
+    cluster: Cluster = None,
     workers: Workers = None,
+    only: Only = None,
+    force: Force = None,
+    failed: Failed = False,
 ) -> None:
     """Run a study, computing only what the store lacks."""
     from knuckleflow.flows.run import run
 
-    with _bad_input_exits():
-        raise typer.Exit(1 if run(study, store, recipe=recipe, workers=workers).missing else 0)
+    with _errors_exit():
+        results = run(
+            study,
+            store,
+            recipe=recipe,
+            cluster=cluster,
+            workers=workers,
+            only=only or (),
+            force=force or (),
+            failed=failed,
+        )
+    raise typer.Exit(1 if results.missing else 0)
 
 
 @app.command()
-def ui(store: Store = _STORE, browser: Annotated[bool, typer.Option(help="Open it in a browser.")] = True) -> None:
-    """Show the history of a store's runs in the Prefect UI."""
-    from knuckleflow.flows.ui import ui
+def status(
+    study: Annotated[str | None, typer.Argument(help="A study's file or name. Default: every study.")] = None,
+    store: Store = DEFAULT_STORE,
+) -> None:
+    """Show the last run, and for each failure its cause, its log and the command that reruns it."""
+    from knuckleflow.flows.status import status
 
-    with _bad_input_exits():
-        ui(store, browser=browser)
+    with _errors_exit():
+        typer.echo("\n\n".join("\n".join(each.lines()) for each in status(study, store)) or "Nothing has run yet.")
+
+
+@app.command()
+def ui(
+    store: Store = DEFAULT_STORE,
+    browser: Annotated[bool, typer.Option(help="Open it in a browser.")] = True,
+    port: Port = 0,
+) -> None:
+    """Show a store's runs in the Prefect UI, and start those that are retried or asked for there."""
+    from knuckleflow.flows.deploy import ui
+
+    with _errors_exit():
+        ui(store, browser=browser, port=port)
+
+
+@app.command()
+def deploy(
+    study: Study,
+    cron: Annotated[str, typer.Option(help="When to run, such as '0 2 * * *' for 02:00 every night.")],
+    timezone: Annotated[str, typer.Option(help="The schedule's time zone, such as Europe/London or UTC.")],
+    store: Store = DEFAULT_STORE,
+    name: Annotated[str | None, typer.Option(help="The deployment's name. Default: the study's.")] = None,
+    recipe: Recipe = None,
+    cluster: Cluster = None,
+    workers: Workers = None,
+    port: Port = 0,
+) -> None:
+    """Stay up and run a study on a schedule."""
+    from knuckleflow.flows.deploy import deploy
+
+    with _errors_exit():
+        deploy(
+            study,
+            store,
+            cron=cron,
+            timezone=timezone,
+            name=name,
+            recipe=recipe,
+            cluster=cluster,
+            workers=workers,
+            port=port,
+        )
+
+
+@app.command()
+def verify(store: Store = DEFAULT_STORE) -> None:
+    """Check everything in the store against its digests. Exits with 1 if something is damaged."""
+    from knuckleflow.flows.upkeep import verify
+
+    with _errors_exit():
+        found = verify(store)
+    typer.echo(
+        "\n".join([*found.faults, f"Checked {found.checked} outputs, parts and runs. Faults: {len(found.faults)}."])
+    )
+    if found.faults:
+        typer.echo("A run computes damaged stages and parts again if it needs them, and `gc` frees the rest.")
+        raise typer.Exit(1)
+
+
+@app.command()
+def gc(
+    store: Store = DEFAULT_STORE,
+    keep: Annotated[
+        int | None, typer.Option(min=1, help="Keep only each study's last so many complete runs. Default: every run.")
+    ] = None,
+    spare: Annotated[float, typer.Option(min=0, help="Spare what was written or used in the last so many hours.")] = 1,
+    yes: Annotated[bool, typer.Option("--yes", help="Delete it. Without this it is only listed.")] = False,
+) -> None:
+    """Free what no kept run needs."""
+    from rich.filesize import decimal
+
+    from knuckleflow.flows.upkeep import gc
+
+    with _errors_exit():
+        sizes = gc(store, keep=keep, delete=yes, spare=3600 * spare)
+    for path, size in sizes.items():
+        if size:  # Lock files are many, and empty.
+            typer.echo(f"{decimal(size):>10}  {path}")
+    total = f"{decimal(sum(sizes.values()))} in {len(sizes)} files and folders"
+    typer.echo(f"Freed {total}." if yes else f"Would free {total}. Nothing was deleted; --yes deletes.")
 
 
 @app.command()
@@ -87,6 +223,6 @@ def fuse(
     from knuckleflow.fusion.files import fuse_files
 
     settings = {"method": method, "iou": iou, "skip": skip, "confidence": confidence}
-    with _bad_input_exits():
+    with _errors_exit():
         count = fuse_files(files, output, weights=weight or (), labels=labels, best=best, **settings)
     typer.echo(f"Wrote {count} boxes to {output}")

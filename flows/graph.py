@@ -1,9 +1,12 @@
 """Expanding a study into its graph of stages."""
 
+from pathlib import Path
 from typing import Any
 
+from knuckleflow import registry
 from knuckleflow.detectors.saved import model_digest, read_card
 from knuckleflow.protocol import Protocol
+from knuckleflow.store.digests import file_digest
 from knuckleflow.store.outputs import Ref
 from knuckleflow.store.root import Store
 from knuckleflow.study.recipes import descriptor_settings
@@ -19,6 +22,8 @@ from knuckleflow.tasks.predict import Predict
 from knuckleflow.tasks.report import Trial
 from knuckleflow.tasks.stage import Stage
 from knuckleflow.tasks.train import Train
+
+REPORT, LIMITS = "report", "limits"
 
 
 class Graph:
@@ -56,7 +61,7 @@ class Graph:
             return self._given(f"model/{detector.name}", Ref(detector.model, model_digest(detector.model))), trained_on
         assert train
         images = self.protocol.training(train, handedness)
-        fields = (images, detector.settings, self.study.precision, self.machine)
+        fields = (images, detector.settings, self.study.precision, self.machine, self.study.checkpoint_every)
         return self._add(Train, [train, handedness, detector.name], [], train, *fields), images.hashes()
 
     def _imported(self, dataset: str, tool: str) -> str:
@@ -97,13 +102,40 @@ class Graph:
 
     def _matching(self, trial: Trial, matchers: list[str]) -> None:
         images = self.protocol.matchable(trial.dataset, trial.images)
-        images = images.mirroring_left() if trial.handedness == "m2" else images
+        images = trial.matched = images.mirroring_left() if trial.handedness == "m2" else images
         for matcher in matchers:
             fields = (images, matcher, descriptor_settings(matcher, self.study.recipe), self.machine)
             for name, boxes in trial.boxes.items():
                 path = [*trial.path(name), matcher]
                 features = self._add(Describe, path, [boxes], trial.dataset, *fields)
                 trial.matches[name, matcher] = self._add(Match, path, [features], trial.dataset, images)
+                trial.features[trial.matches[name, matcher]] = features
+
+    def names(self) -> list[str]:
+        """Every stage's name, in an order in which they could run."""
+        ends = [REPORT, LIMITS] if self.study.limits else [REPORT]
+        return [*(f"index/{name}" for name in self.indexes), *self.stages, *ends]
+
+    def input_digests(self) -> dict[str, str]:
+        """The digest of each dataset's index, and of each trained model and imported result."""
+        inputs = {f"index/{name}": indexed for name, indexed in self.indexes.items()} | self.given
+        return {name: each.digest for name, each in inputs.items()}
+
+    def sample_files(self) -> dict[Path, str]:
+        """Some files of the store, the data, models and plug-ins, with the digests that workers must find too."""
+        files = [indexed.images.index for indexed in self.indexes.values()]
+        sample: dict[Path, str] = {}
+        for indexed in self.indexes.values():
+            sample |= {
+                photo.path: photo.sha256 for photo in indexed.images[:: max(1, len(indexed.images) // 3)].photos()
+            }
+        for detector in self.study.detectors:
+            architecture = (detector.settings or read_card(detector.model or Path()).settings).architecture
+            files += detector.model.glob("model.*") if detector.model else []
+            files += (
+                [registry.plugin_source(architecture, self.machine.plugins)] if registry.is_plugin(architecture) else []
+            )
+        return {path: file_digest(path) for path in files} | sample
 
     def notes(self) -> list[str]:
         """What the reader of the results should know about the data."""

@@ -1,37 +1,103 @@
-"""Everything that happens before a server starts. Bad input ends here, before any work."""
+"""Everything that happens before a stage runs. Bad input ends here."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from knuckleflow.detectors.saved import load_model
+from knuckleflow.errors import InputError
+from knuckleflow.flows.choice import Choice, choose, matches, matching_stages
 from knuckleflow.flows.graph import Graph
+from knuckleflow.flows.request import Request
+from knuckleflow.infra.addresses import check_scheduler
+from knuckleflow.nights.history import History
 from knuckleflow.store.root import Store
+from knuckleflow.store.runs import read_runs
 from knuckleflow.study.loading import load_study
 from knuckleflow.study.schema import Study
 from knuckleflow.tasks.index import index
 from knuckleflow.tasks.machine import Machine
 
 
-def prepare(study_file: Path, store_folder: Path, recipe: str | None = None) -> Graph:
-    """Read a study and its datasets, and check that its stages can run."""
-    study = load_study(study_file, recipe)
-    store = Store.open(store_folder)
-    used = {name for entry in study.localisation for name in (entry.train, *entry.test)}
-    used |= {name for entry in study.matching for name in (entry.train, *entry.datasets)}
-    indexes = {name: index(name, dataset, store) for name, dataset in study.datasets.items() if name in used}
-    graph = Graph(study, store, indexes, _this_machine(study, study_file.resolve().parent))
-    for stage in graph.stages.values():
-        stage.check()
-    for detector in study.detectors:
-        if detector.model:
-            load_model(detector.model, graph.machine.plugins)
-    return graph
+@dataclass(frozen=True)
+class Prepared:
+    """A request, read and checked against its data and its earlier runs."""
+
+    request: Request
+    graph: Graph
+    choice: Choice
+    history: History
 
 
-def _this_machine(study: Study, plugins: Path) -> Machine:
+def _read_study(request: Request) -> Study:
+    study = load_study(Path(request.study), request.recipe)
+    given: dict[str, Any] = {"address": request.cluster, "kind": None} if request.cluster else {}
+    cluster = study.cluster.model_copy(
+        update=given | ({"workers": request.workers, "adapt": None} if request.workers else {})
+    )
+    if cluster.address and request.workers:
+        raise InputError(f"the scheduler at {cluster.address} has its own workers; leave out --workers")
+    if cluster.address and not cluster.insecure:
+        check_scheduler(cluster.address)
+    return study.model_copy(update={"cluster": cluster})
+
+
+def _this_machine() -> tuple[str, int]:
     import torch
 
     from knuckleflow.hardware import fastest_precision
 
-    return Machine(
-        fastest_precision() if study.precision == "auto" else study.precision, torch.cuda.device_count(), plugins
+    return fastest_precision(), torch.cuda.device_count()
+
+
+def _last_precision(store: Store, name: str) -> str:
+    """What the workers chose last time, for this study or else for another. Only they can say what they will choose."""
+    runs = (run for study in (name, *store.studies()) for run in read_runs(store.runs(study)))
+    return next(
+        (run.record.precision for run in runs if run.record.precision and run.record.study["precision"] == "auto"),
+        "float32",
     )
+
+
+def machine_for(study: Study, request: Request, fastest: Any, gpus: int) -> Machine:
+    """How a study's networks run on hardware with some fastest precision."""
+    return Machine(
+        fastest if study.precision == "auto" else study.precision, gpus, Path(request.study).resolve().parent
+    )
+
+
+def outline(request: Request, *, ask_hardware: bool = False) -> Prepared:
+    """Read a study and its datasets. Without `ask_hardware` it imports no torch."""
+    study = _read_study(request)
+    store = Store.open(Path(request.store))
+    store.check_space()
+    used = {name for entry in study.localisation for name in (entry.train, *entry.test)}
+    used |= {name for entry in study.matching for name in (entry.train, *entry.datasets)}
+    indexes = {
+        name: index(name, dataset, store, afresh=any(matches(f"index/{name}", pattern) for pattern in request.force))
+        for name, dataset in study.datasets.items()
+        if name in used
+    }
+    hardware = _this_machine() if ask_hardware and study.cluster.local else (_last_precision(store, study.name), 0)
+    graph = Graph(study, store, indexes, machine_for(study, request, *hardware))
+    matching_stages(graph, study.time_limits, "time_limits")
+    history = History(store.runs(study.name))
+    history.baselines(study.baseline, study.recipe, before="")
+    return Prepared(request, graph, choose(graph, request, history), history)
+
+
+def prepare(request: Request) -> Prepared:
+    """Read a study and its datasets, and check that the chosen stages can run."""
+    prepared = outline(request, ask_hardware=True)
+    graph = prepared.graph
+    if kind := graph.study.cluster.kind:
+        from knuckleflow.infra.cluster import cluster_class
+
+        cluster_class(kind)
+    for name, stage in graph.stages.items():
+        if name in prepared.choice.chosen:
+            stage.check()
+    for detector in graph.study.detectors:
+        if detector.model:
+            load_model(detector.model, graph.machine.plugins)
+    return prepared

@@ -1,114 +1,146 @@
 """The Prefect flow of a study."""
 
-import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from prefect import Flow, get_client
-from prefect.client.schemas.filters import (
-    FlowRunFilter,
-    FlowRunFilterId,
-    TaskRunFilter,
-    TaskRunFilterState,
-    TaskRunFilterStateType,
-)
-from prefect.client.schemas.objects import TERMINAL_STATES, State
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
-from prefect.runtime import flow_run
-from prefect.states import Completed, Failed
-from prefect.utilities.annotations import allow_failure
-from rich.console import Console
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.context import FlowRunContext
+from prefect.logging import get_run_logger
+from prefect_dask.client import PrefectDaskClient
+from pydantic import PositiveInt
 
-from knuckleflow.flows.artifacts import publish_tables
-from knuckleflow.flows.execution import Execution, Outcome, named_task
+from knuckleflow.errors import InputError
+from knuckleflow.flows.artifacts import best_effort
+from knuckleflow.flows.execution import Execution
 from knuckleflow.flows.graph import Graph
-from knuckleflow.flows.terminal import Monitor
-from knuckleflow.report.page import render_page
-from knuckleflow.report.results import Results
-from knuckleflow.store.atomic import replacing
-from knuckleflow.store.runs import mark_latest, new_run
-from knuckleflow.tasks.report import draw_overlays, metric_rows, write_predictions
+from knuckleflow.flows.journal import Journal, within
+from knuckleflow.flows.preflight import Prepared, machine_for, prepare
+from knuckleflow.flows.reporting import report
+from knuckleflow.flows.request import Request
+from knuckleflow.flows.states import FLOW, await_history, close_stale_runs, flow_state
+from knuckleflow.flows.terminal import Monitor, new_console
+from knuckleflow.infra.cluster import admitted, local_cluster, outside_cluster
+from knuckleflow.infra.server import server_settings
+from knuckleflow.infra.version import code_version
+from knuckleflow.infra.workers import Expected
+from knuckleflow.store.root import Store
+from knuckleflow.store.runs import Record, Run, recording
+from knuckleflow.study.loading import load_study
 
-_HISTORY_SECONDS = 30
+# `run` has read the study before any server starts. Parameters travel with every task, so that comes by this route.
+already_prepared: ContextVar[Prepared | None] = ContextVar("prepared", default=None)
 
 
-# The flow and its parameters are sent along with every task, so the prepared graph reaches it by this route instead.
-_prepared: ContextVar[tuple[Graph, Console]] = ContextVar("prepared")
+def _study_name(request: Request, store: Store) -> str:
+    """A night whose study file can't be read is still recorded, with that file's earlier runs."""
+    with suppress(InputError):
+        return load_study(Path(request.study), request.recipe).name
+    earlier = (run.folder.parent.name for run in store.all_runs() if run.record.request.get("study") == request.study)
+    return next(earlier, Path(request.study).stem.strip(".") or "study")
 
 
-def _study_flow(results: Path, workers: int | None) -> State[Any]:
-    graph, console = _prepared.get()
+def _continued(prepared: Prepared, flow_run: FlowRun) -> str | None:
+    """The night that a Retry or a narrowed rerun sets out to finish. It is compared with what that night was."""
+    runs, request = prepared.history.runs, prepared.request
+    earlier = [run for run in runs if run.record.flow_run == str(flow_run.id)]
+    if not earlier and (request.failed or request.only):
+        earlier = [run for run in runs[:1] if request.failed or run.state != "completed"]
+    return earlier[0].night if earlier else None
+
+
+@contextmanager
+def _cluster(prepared: Prepared, say: Callable[[str], None]) -> Iterator[tuple[Graph, Callable[[], PrefectDaskClient]]]:
+    """Gives the graph for the workers' hardware, and a way to reach them."""
+    graph, settings = prepared.graph, prepared.graph.study.cluster
     with ExitStack() as cleanup:
-        with Monitor(console, {name: stage.effort for name, stage in graph.stages.items()}) as monitor:
-            execution = Execution(graph, workers, monitor, cleanup)
-            execution.run()
-            stages = _report(execution, results).stages
-        _await_history(sum(len(outcome.states) for outcome in execution.outcomes.values()))
-    failed = [row["stage"] for row in stages if row["state"] == "failed"]
-    return Failed(message=f"Failed: {', '.join(failed)}") if failed else Completed(message=f"Results: {results}")
-
-
-def run_graph(graph: Graph, workers: int | None, console: Console) -> Path:
-    """Run a prepared study as a flow, and give the folder of its results."""
-    folder = new_run(graph.store.runs(graph.study.name))
-    _prepared.set((graph, console))
-    try:
-        named = Flow(
-            _study_flow, name="knuckleflow", flow_run_name=f"{graph.study.name}/{folder.name}", persist_result=False
+        if settings.local:
+            yield graph, lambda: cleanup.enter_context(local_cluster(settings.workers, graph.machine.gpus))
+            return
+        client = cleanup.enter_context(outside_cluster(settings))
+        expected = Expected(code_version(), graph.store.root, graph.sample_files(), server_settings())
+        precision, gpus = cleanup.enter_context(admitted(client, expected, settings.wait, say))
+        machine = machine_for(graph.study, prepared.request, precision, int(gpus))
+        yield (
+            graph if machine == graph.machine else Graph(graph.study, graph.store, graph.indexes, machine),
+            lambda: client,
         )
-        state = named(folder, workers, return_state=True)
-    finally:
-        for sender in (APILogWorker, EventsWorker):  # Left to the exit, they would find the server gone.
-            sender.drain_all(_HISTORY_SECONDS)
-    if not (folder / "stages.parquet").exists():
-        state.result()  # The flow itself broke, not a stage: raise its error.
-    return folder
 
 
-def _report(execution: Execution, folder: Path) -> Results:
-    """The last stage. It runs whatever has failed, and the tables are written even if the page can't be."""
-    graph, start = execution.graph, time.monotonic()
-    trials, done = list(graph.trials.values()), execution.results
-    order = [*(f"index/{name}" for name in graph.indexes), *graph.stages]
-    stages = [vars(execution.outcomes[name]) for name in order]
-    left_out = [dict(zip(("dataset", "image", "reason"), entry, strict=True)) for entry in graph.left_out()]
-    results = Results(stages, *metric_rows(graph.study, trials, done), left_out)
+def _carry_out(prepared: Prepared, run: Run, journal: Journal, flow_run: FlowRun) -> None:
+    record, study = run.record, prepared.graph.study
+    record.study, record.continues = (
+        study.model_dump(mode="json", by_alias=True, exclude={"cluster"}),
+        _continued(prepared, flow_run),
+    )
+    record.inputs = prepared.graph.input_digests()
+    record.uses = within(prepared.graph.store, (given.path for given in prepared.graph.given.values()))
+    # A Retry keeps the first attempt's start, so what that attempt has forced is not forced again.
+    started = int((flow_run.start_time or record.started).timestamp() * 1e9)
+    efforts = {name: stage.effort for name, stage in prepared.graph.stages.items()}
+    with Monitor(new_console(), efforts) as monitor:
 
-    def write() -> None:
-        publish_tables(graph.study.name, results)
-        write_predictions(folder / "predictions.parquet", trials, done)
-        how = f"recipe {graph.study.recipe}, {graph.machine.precision}, fusion by {graph.study.fusion.method}"
-        detail = f"Run {folder.name}, {how}."
-        page = render_page(graph.study.name, detail, results, graph.notes(), draw_overlays(trials, done))
-        with replacing(folder / "report.html") as temporary:
-            temporary.write_text(page, encoding="utf-8")
+        def say(text: str) -> None:
+            monitor.say(text)
+            get_run_logger().warning("%s", text)
 
-    inputs = {name for stage in graph.stages.values() for name in stage.inputs}
-    edges = [allow_failure(state) for name in graph.stages.keys() - inputs for state in execution.outcomes[name].states]
-    state = named_task("report", write)(wait_for=edges, return_state=True)
-    outcome = execution.outcomes["report"] = Outcome("report", "computed", time.monotonic() - start, states=[state])
+        with _cluster(prepared, say) as (graph, connect):
+            record.precision = graph.machine.precision
+            run.save()
+            execution = Execution(replace(prepared, graph=graph), started, run.folder, journal, monitor, connect)
+            execution.run()
+            results = report(execution, prepared.history.baselines(study.baseline, study.recipe, run.night))
+            failures = [f"{row['stage']}: {row['error']}" for row in results.stages if row["state"] == "failed"]
+            record.state = "failed" if failures else "partial" if results.skipped else "completed"
+            record.error = "\n".join(failures) or None
+            run.mark_latest()
+            await_history(execution.task_runs)
+
+
+def _study_flow(
+    study: str,
+    store: str,
+    recipe: Literal["full", "light", "smoke"] | None = None,
+    cluster: str | None = None,
+    workers: PositiveInt | None = None,
+    only: list[str] = [],  # noqa: B006  (The UI's form shows the default, and nothing changes it.)
+    force: list[str] = [],  # noqa: B006
+    failed: bool = False,
+) -> State[Any]:
+    """Run a study, computing only what the store lacks.
+
+    Args:
+        study: The path of the study file. It is read afresh, and so are its folders.
+        store: The path of the store.
+        recipe: In place of the study's own.
+        cluster: The address of a running Dask scheduler.
+        workers: How many workers to start.
+        only: Run only the stages that match these globs, and whatever they lack upstream.
+        force: Compute the stages that match these globs again.
+        failed: Run only what failed or was blocked last time.
+    """
+    request = Request.of(study, store, only, force, recipe=recipe, cluster=cluster, workers=workers, failed=failed)
+    context, prepared, journal = FlowRunContext.get(), already_prepared.get(), Journal()
+    assert context and context.flow_run
+    flow_run, opened = context.flow_run, Store.open(Path(store))
+    name = prepared.graph.study.name if prepared else _study_name(request, opened)
+    record = Record(
+        request=request.parameters(), flow_run=str(flow_run.id), attempt=flow_run.run_count, code=code_version()
+    )
     try:
-        state.result()
-    except Exception as error:
-        outcome.blame(error)
-        outcome.state = "failed"
-    execution.monitor.finish(outcome.stage, outcome.state, outcome.seconds, outcome.error)
-    stages.append(vars(outcome))
-    results.write(folder)
-    mark_latest(folder)
-    return results
+        with recording(opened.runs(name), record, journal.save) as run:
+            with best_effort(), get_client(sync_client=True) as client:
+                client.update_flow_run(flow_run.id, name=f"{name}/{run.name}")
+            close_stale_runs(opened)
+            _carry_out(prepared or prepare(request), run, journal, flow_run)
+    finally:
+        close_stale_runs(opened, ending=str(flow_run.id))
+    return flow_state(run)
 
 
-def _await_history(tasks: int) -> None:
-    """Task states reach the server as events, a little late. Stopping workers or server before then would lose them."""
-    this_run = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run.id]))
-    ended = TaskRunFilter(state=TaskRunFilterState(type=TaskRunFilterStateType(any_=list(TERMINAL_STATES))))
-    deadline = time.monotonic() + _HISTORY_SECONDS
-    with get_client(sync_client=True) as client:
-        while time.monotonic() < deadline:
-            if client.read_task_runs(flow_run_filter=this_run, task_run_filter=ended, offset=tasks - 1, limit=1):
-                return
-            time.sleep(0.25)
+# Prefect sends the flow along with every task. With a name of its own, the function goes by reference.
+flow = Flow(_study_flow, name=FLOW, persist_result=False)

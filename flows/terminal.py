@@ -1,6 +1,5 @@
 """What a run shows in the terminal."""
 
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,12 +13,18 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from rich.table import Table
 from rich.text import Text
 
+from knuckleflow.report.changes import summarise_changes
 from knuckleflow.report.results import Results
 from knuckleflow.report.tables import sections
 
-_STYLES = {"computed": "green", "cached": "dim", "failed": "bold red", "blocked": "yellow"}
+_STYLES = {"computed": "green", "cached": "dim", "failed": "bold red", "blocked": "yellow", "skipped": "dim"}
 _LOG_SECONDS = 60
 _NAMED = 5
+
+
+def new_console() -> Console:
+    """A console on which users' text stays text."""
+    return Console(markup=False, highlight=False, emoji=False)
 
 
 def _seconds_left(start: float, done: float, remaining: float) -> float:
@@ -50,7 +55,6 @@ class Monitor:
         self._running: dict[str, tuple[TaskID, float, float]] = {}  # the bar, and the time and share at its first news
         self._done: dict[str, float] = {}
         self._start = self._logged = time.monotonic()
-        self._lock = threading.Lock()  # Workers' news arrives on Dask's thread.
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -59,39 +63,39 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         self._bars.stop()
 
+    def say(self, warning: str) -> None:
+        """Print a line above the bars."""
+        self._console.print(warning, style="yellow", soft_wrap=True)
+
     def expect(self, stage: str, shards: int) -> None:
         """A stage has been submitted."""
         self._shards[stage] = shards
 
     def advance(self, stage: str, shard: str, share: float) -> None:
         """One of a stage's shards has got this far."""
-        with self._lock:
-            if stage not in self._shards:
-                return
-            if not self._shares:
-                self._start = time.monotonic()  # Starting the workers says nothing about the pace.
-            self._shares[stage][shard] = share
-            done = self._done[stage] = sum(self._shares[stage].values()) / self._shards[stage]
-            if stage not in self._running:
-                self._running[stage] = self._bars.add_task(stage, total=1, left=""), time.monotonic(), done
-            bar, start, resumed = self._running[stage]
-            seconds = _seconds_left(start, done - resumed, 1 - done)
-            self._bars.update(bar, completed=done, left=_time_left(seconds), seconds=seconds)
-            self._update_study()
-            if not self._console.is_terminal and time.monotonic() - self._logged >= _LOG_SECONDS:
-                self._logged = time.monotonic()
-                lines = (f"{task.description} {task.completed:.0%} {task.fields['left']}" for task in self._bars.tasks)
-                self._console.print(" | ".join(lines), soft_wrap=True)
+        if not self._shares:
+            self._start = time.monotonic()  # Starting the workers says nothing about the pace.
+        self._shares[stage][shard] = share
+        done = self._done[stage] = sum(self._shares[stage].values()) / self._shards[stage]
+        if stage not in self._running:
+            self._running[stage] = self._bars.add_task(stage, total=1, left=""), time.monotonic(), done
+        bar, start, resumed = self._running[stage]
+        seconds = _seconds_left(start, done - resumed, 1 - done)
+        self._bars.update(bar, completed=done, left=_time_left(seconds), seconds=seconds)
+        self._update_study()
+        if not self._console.is_terminal and time.monotonic() - self._logged >= _LOG_SECONDS:
+            self._logged = time.monotonic()
+            lines = (f"{task.description} {task.completed:.0%} {task.fields['left']}" for task in self._bars.tasks)
+            self._console.print(" | ".join(lines), soft_wrap=True)
 
     def finish(self, stage: str, state: str, seconds: float, error: str | None) -> None:
         """A stage has ended."""
-        with self._lock:
-            if stage in self._running:
-                self._bars.remove_task(self._running.pop(stage)[0])
-            if self._shards.pop(stage, None) is None:
-                self._efforts.pop(stage, None)
-            self._done[stage] = 1
-            self._update_study()
+        if stage in self._running:
+            self._bars.remove_task(self._running.pop(stage)[0])
+        if self._shards.pop(stage, None) is None:
+            self._efforts.pop(stage, None)
+        self._done[stage] = 1
+        self._update_study()
         detail = f": {error}" if error else f" ({seconds:.1f} s)" if state == "computed" else ""
         self._console.print(Text.assemble((f"{state:9}", _STYLES[state]), stage, detail), soft_wrap=True)
 
@@ -133,6 +137,14 @@ def show_results(console: Console, results: Results, folder: Path) -> None:
                 grid.add_row(detector, *cells)
             console.print("", grid)
     console.print()
+    changes = summarise_changes(results)
+    for line in changes.lines if results.changes else ():
+        console.print(line, soft_wrap=True)
+    for row in changes.significant[: 2 * _NAMED]:
+        figures = f"{row['before']} to {row['after']} (95% interval of the change: {row['95% interval']})"
+        console.print(f"  {row['verdict']}: {row['detector']}, {row['figure']}: {figures}", soft_wrap=True)
+    if results.skipped:
+        console.print(f"Stages that were not chosen, and are missing from the tables: {len(results.skipped)}.")
     if count := len({(row["dataset"], row["image"]) for row in results.left_out}):
         console.print(f"Images left out: {count}, listed in left_out.parquet and the report.")
     for row in results.stages:

@@ -13,8 +13,9 @@ _DEFAULTS = {
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
     # Otherwise each process that has no server's address starts a server of its own.
     "PREFECT_SERVER_EPHEMERAL_ENABLED": "false",
-    # Logs go to the server, the library's included. The terminal is for progress and results.
-    "PREFECT_LOGGING_EXTRA_LOGGERS": "knuckleflow",
+    # Otherwise no task can start while the server restarts. The version is checked once, when a run starts.
+    "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
+    # Logs go to the server. The terminal is for progress and results.
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW": "ignore",
 }

@@ -6,14 +6,14 @@ import pyarrow as pa
 
 from knuckleflow.boxes import answers
 from knuckleflow.datasets.selection import Selection
-from knuckleflow.metrics.localisation import localisation_metrics
+from knuckleflow.metrics.localisation import image_totals
 from knuckleflow.store.identity import Identity
 from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_table
 
 
 @dataclass(frozen=True)
 class Evaluate(Stage):
-    """Takes `Boxes`, and gives a table with a row per joint."""
+    """Takes `Boxes`, and gives a table with each image's totals."""
 
     images: Selection
     points: bool
@@ -21,7 +21,9 @@ class Evaluate(Stage):
     def plan(self, boxes: Boxes) -> Plan:
         def compute() -> pa.Table:
             found = answers(boxes.read(), self.images.hashes())
-            return pa.Table.from_pylist(localisation_metrics(self.images.truth(), found, points=self.points))
+            return pa.table(
+                {"image": self.images.hashes(), **image_totals(self.images.truth(), found, points=self.points)}
+            )
 
         inputs = {"boxes": boxes.digest, "labels": self.images.labels_digest()}
-        return plan_table(self.store, Identity("evaluate", 1, {"points": self.points}, inputs), compute)
+        return plan_table(self.store, Identity("evaluate", 2, {"points": self.points}, inputs), compute)

@@ -18,11 +18,13 @@ class Fuse(Stage):
         members = dict(zip(self.members, boxes, strict=True))
         weights = {name: self.settings.weights.get(name, 1.0) for name in members}
         settings = self.settings.model_copy(update={"weights": weights})
-        inputs = {"members": sorted([member.digest, weights[name]] for name, member in members.items())}
+        parameters = settings.model_dump() | {"weights": list(weights.values())}
 
         def compute() -> object:
             from knuckleflow.fusion.tables import fuse
 
             return fuse({name: member.read() for name, member in members.items()}, settings)
 
-        return plan_table(self.store, Identity("fuse", 1, settings.model_dump(exclude={"weights"}), inputs), compute)
+        return plan_table(
+            self.store, Identity("fuse", 1, parameters, {"boxes": [each.digest for each in boxes]}), compute
+        )

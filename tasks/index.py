@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -24,15 +25,21 @@ class Indexed:
     notes: list[str]
     files_read: int
     seconds: float
+    digest: str
+    uses: list[Path]
 
 
-def index(name: str, dataset: Dataset, store: Store) -> Indexed:
-    """Index a dataset and keep the tables in the store."""
-    start = time.monotonic()
+def index(name: str, dataset: Dataset, store: Store, afresh: bool = False) -> Indexed:
+    """Index a dataset and keep the tables in the store. `afresh` reads every image again."""
+    start, memory = time.monotonic(), store.fingerprints(digest([str(dataset.images), dataset.layout]))
+    if afresh:
+        memory.unlink(missing_ok=True)
     try:
-        found = index_dataset(dataset, store.fingerprints(digest([str(dataset.images), dataset.layout])))
+        found = index_dataset(dataset, memory)
     except InputError as error:
         raise InputError(f"dataset {name}: {error}") from error
-    images = Selection(dataset.images, keep_table(store, "index", found.images).file, np.arange(len(found.images)))
+    kept = keep_table(store, "index", found.images)
+    images = Selection(dataset.images, kept.file, np.arange(len(found.images)))
     imported = {tool: keep_table(store, "import", table) for tool, table in found.imported.items()}
-    return Indexed(images, imported, found.left_out, found.notes, found.files_read, time.monotonic() - start)
+    uses, seconds = [memory, kept.path, *(table.path for table in imported.values())], time.monotonic() - start
+    return Indexed(images, imported, found.left_out, found.notes, found.files_read, seconds, kept.digest, uses)

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from knuckleflow import registry
+from knuckleflow.errors import InputError
 from knuckleflow.store.digests import file_digest
+from knuckleflow.store.identity import Identity
 
 if TYPE_CHECKING:
     from knuckleflow.hardware import Precision
@@ -31,3 +33,8 @@ class Machine:
             if registry.is_plugin(architecture)
             else None
         )
+
+    def check_code(self, architecture: str, identity: Identity) -> None:
+        """Refuse to compute with other code than the result will be stored under."""
+        if self.code_digest(architecture) != identity.inputs["code"]:
+            raise InputError(f"the plug-in {architecture} changed during the run; run the study again")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +9,13 @@ import pyarrow.compute as pc
 
 from knuckleflow.boxes import box_table
 from knuckleflow.datasets.selection import Selection
-from knuckleflow.detectors.saved import load_model, read_card
+from knuckleflow.detectors.saved import load_model, model_digest, read_card
+from knuckleflow.errors import InputError
 from knuckleflow.images import Photo
 from knuckleflow.infra.child import Progress
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.outputs import Ref
-from knuckleflow.store.parts import Parts
+from knuckleflow.store.parts import Held
 from knuckleflow.tasks.machine import Machine
 from knuckleflow.tasks.stage import Plan, Stage, plan_rows
 
@@ -27,16 +27,12 @@ _VALUE = pa.list_(pa.struct([("knuckle", pa.int8()), ("corners", pa.list_(pa.flo
 class Predicted:
     """The stored candidates of some images."""
 
-    parts: Parts
-    images: Selection
+    held: Held
     digest: str
-
-    @property
-    def path(self) -> Path:
-        return self.parts.folder
+    images: Selection
 
     def read(self) -> pa.Table:
-        values = self.parts.read([photo.key for photo in self.images.photos()]).combine_chunks()
+        values = self.held.read([photo.key for photo in self.images.photos()]).combine_chunks()
         knuckles, corners, scores = values.flatten().flatten()
         hashes = pa.array(self.images.hashes()).take(pc.list_parent_indices(values))
         return box_table(hashes, np.asarray(knuckles), np.asarray(corners.flatten()), np.asarray(scores))
@@ -49,29 +45,33 @@ class Predict(Stage):
     images: Selection
     machine: Machine
 
+    uses_gpu = True
+
     @property
     def effort(self) -> float:
         return len(self.images) / 8
 
     def plan(self, model: Ref) -> Plan:
         inputs = {"model": model.digest, "code": self.machine.code_digest(read_card(model.path).settings.architecture)}
-        parts = self.store.parts(Identity("predict", 1, {"precision": self.machine.precision}, inputs))
-        photos = self.images.photos()
+        identity = Identity("predict", 1, {"precision": self.machine.precision}, inputs)
         return plan_rows(
-            parts,
-            [photo.key for photo in photos],
+            self.store.parts(identity),
+            {photo.key: photo for photo in self.images.photos()},
             self.machine.shard_size,
-            work=lambda chosen: partial(_predict, parts, model.path, [photos[i] for i in chosen], self.machine),
-            result=partial(Predicted, parts, self.images),
+            compute=partial(_predict, model, self.machine, identity),
+            result=partial(Predicted, images=self.images),
         )
 
 
-def _predict(parts: Parts, model: Path, photos: list[Photo], machine: Machine, progress: Progress) -> None:
+def _predict(model: Ref, machine: Machine, identity: Identity, photos: list[Photo], progress: Progress) -> pa.Array:
     from knuckleflow.detectors.inference import predict
-    from knuckleflow.hardware import device
 
+    detector = load_model(model.path, machine.plugins)
+    machine.check_code(detector.settings.architecture, identity)
+    if model_digest(model.path) != model.digest:
+        raise InputError(f"the model {model.path} changed during the run; run the study again")
     values = []
-    for knuckles, corners, scores in predict(load_model(model, machine.plugins), photos, machine.precision):
+    for knuckles, corners, scores in predict(detector, photos, machine.precision):
         values.append(list(zip(knuckles.tolist(), corners.tolist(), scores.tolist(), strict=True)))
         progress(len(values), len(photos))
-    parts.append([photo.key for photo in photos], pa.array(values, _VALUE), device().type)
+    return pa.array(values, _VALUE)

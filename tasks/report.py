@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knuckleflow.boxes import SCHEMA, answers, best_per_knuckle
 from knuckleflow.datasets.selection import Selection
+from knuckleflow.metrics.localisation import summarise
 from knuckleflow.report.overlays import Overlay, overlays
 from knuckleflow.report.results import Rows
 from knuckleflow.store.atomic import replacing
@@ -29,9 +31,11 @@ class Trial:
     dataset: str
     images: Selection
     scored: Selection | None = None
+    matched: Selection | None = None
     boxes: dict[str, str] = field(default_factory=dict)  # by detector
     evaluations: dict[str, str] = field(default_factory=dict)  # by detector
     matches: dict[tuple[str, str], str] = field(default_factory=dict)  # by detector and matcher
+    features: dict[str, str] = field(default_factory=dict)  # by match
 
     def path(self, detector: str) -> list[str | None]:
         """What follows the kind in the names of a detector's stages."""
@@ -54,7 +58,8 @@ def metric_rows(study: Study, trials: Iterable[Trial], results: Mapping[str, Any
         tested = {"test": trial.dataset, "test_model_labelled": study.datasets[trial.dataset].model_labelled}
         for detector, table in _read(trial.evaluations, results):
             labels = shared | tested | {"detector": detector, "images": len(trial.scored or ())}
-            localisation += [labels | row for row in table.to_pylist()]
+            totals = {name: np.asarray(table[name]) for name in table.column_names if name != "image"}
+            localisation += [labels | row for row in summarise(totals)]
         for (detector, matcher), table in _read(trial.matches, results):
             labels = shared | {"dataset": trial.dataset, "detector": detector, "matcher": matcher}
             matching += [labels | row for row in table.to_pylist()]

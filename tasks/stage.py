@@ -1,19 +1,20 @@
-"""What every kind of stage has in common. Caching, states and logging live in the flow that runs them."""
+"""What every kind of stage has in common. Caching, locking, states and logging live in the flow that runs them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from knuckleflow.infra.child import Progress
-from knuckleflow.store.digests import digest
+from knuckleflow.store.digests import digest, file_damage, file_digest
 from knuckleflow.store.identity import Identity
-from knuckleflow.store.outputs import Ref
-from knuckleflow.store.parts import Parts
+from knuckleflow.store.outputs import Output, Ref
+from knuckleflow.store.parts import Held, Parts
 from knuckleflow.store.root import Store
 
 _TABLE = "table.parquet"
@@ -30,22 +31,27 @@ class Boxes(Protocol):
 
 @dataclass(frozen=True)
 class StoredTable(Ref):
-    """A stage's result that is one table."""
+    """A stage's result that is one table. Its digest is the file's."""
 
     @property
     def file(self) -> Path:
         return self.path / _TABLE
 
     def read(self) -> pa.Table:
+        if damage := file_damage(self.file, self.digest):
+            raise FileNotFoundError(f"{self.file} {damage}; run the study again")
         return pq.ParquetFile(self.file).read()
 
 
 @dataclass(frozen=True)
 class Shard:
-    """One task's work. It writes to the store and returns nothing. Shards with the same key do the same work."""
+    """One task's work. Shards with the same key do the same work.
+
+    It writes to the store whatever is still lacking when it starts, and gives the number of images that took.
+    """
 
     key: str
-    work: Callable[[Progress], None]
+    work: Callable[[Progress], int]
     images: int
 
 
@@ -53,6 +59,9 @@ class Shard:
 class Plan:
     """What a stage still has to compute, or else its result."""
 
+    identity: Identity
+    folder: Path
+    uses: Sequence[Path]  # what `gc` must keep for it
     shards: Sequence[Shard] = ()
     result: Any = None
 
@@ -65,6 +74,9 @@ class Stage(ABC):
     store: Store
     inputs: tuple[str, ...]  # the names of the results that `plan` receives
     dataset: str  # whose index it reads
+
+    uses_gpu: ClassVar[bool] = False
+    isolated: ClassVar[bool] = False  # whether its shards run in a child of their worker
 
     @abstractmethod
     def plan(self, *inputs: Any) -> Plan:
@@ -79,46 +91,63 @@ class Stage(ABC):
         return 1
 
 
-def _write_table(store: Store, identity: Identity, table: pa.Table) -> None:
-    with store.output(identity).writing() as folder:
-        pq.write_table(table, folder / _TABLE)
+def _write_table(output: Output, compute: Callable[[], pa.Table], _progress: Progress | None = None) -> int:
+    if not output.find():
+        table = compute()
+        with output.writing() as folder:
+            pq.write_table(table, folder / _TABLE)
+    return 0
+
+
+def _stored(output: Output) -> StoredTable:
+    return StoredTable(output.folder, file_digest(output.folder / _TABLE))
 
 
 def plan_table(store: Store, identity: Identity, compute: Callable[[], pa.Table]) -> Plan:
     """The plan of a stage that computes one table in one task."""
-    if found := store.output(identity).find():
-        return Plan(result=StoredTable(found.path, found.digest))
-    return Plan([Shard(identity.key, lambda _: _write_table(store, identity, compute()), images=0)])
+    output = store.output(identity)
+    plan = partial(Plan, identity, output.folder, [output.folder])
+    if output.find():
+        return plan(result=_stored(output))
+    return plan([Shard(identity.key, partial(_write_table, output, compute), images=0)])
 
 
 def keep_table(store: Store, kind: str, table: pa.Table) -> StoredTable:
     """Put a table that is already in hand into the store, under its own content."""
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink)
-    identity = Identity(kind, 1, {}, {"content": digest(sink.getvalue().to_pybytes())})
-    if not store.output(identity).find():
-        _write_table(store, identity, table)
-    result: StoredTable = plan_table(store, identity, lambda: table).result
-    return result
+    output = store.output(Identity(kind, 1, {}, {"content": digest(sink.getvalue().to_pybytes())}))
+    _write_table(output, lambda: table)
+    return _stored(output)
+
+
+Compute = Callable[[list[Any], Progress], pa.Array]
+
+
+def _write_rows(parts: Parts, items: dict[str, Any], compute: Compute, progress: Progress) -> int:
+    from knuckleflow.hardware import device
+
+    held = parts.find(items).digests
+    if lacking := {row: item for row, item in items.items() if row not in held}:
+        parts.append(list(lacking), compute(list(lacking.values()), progress), device().type)
+    return len(lacking)
 
 
 def plan_rows(
-    parts: Parts,
-    rows: Sequence[str],
-    shard_size: int,
-    work: Callable[[list[int]], Callable[[Progress], None]],
-    result: Callable[[str], object],
+    parts: Parts, items: dict[str, Any], shard_size: int, compute: Compute, result: Callable[[Held, str], object]
 ) -> Plan:
     """The plan of a per-image stage: shards of the rows that no part holds yet, or the result for the rows' digest.
 
-    The digest ignores the rows' order and which parts hold them.
+    `items` has what `compute` needs for each row key. The digest ignores the rows' order and which parts hold them.
     """
-    held = parts.digests()
-    missing = [position for position, row in enumerate(rows) if row not in held]
+    held = parts.find(items)
+    missing = [row for row in items if row not in held.digests]
     if not missing:
-        return Plan(result=result(digest({row: held[row] for row in rows})))
-    count = -(-len(missing) // shard_size)
-    groups = [missing[start::count] for start in range(count)]
-    return Plan(
-        [Shard(digest([parts.identity.key, [rows[i] for i in group]]), work(group), len(group)) for group in groups]
-    )
+        return Plan(parts.identity, parts.folder, held.files, result=result(held, digest(held.digests)))
+    shards = []
+    # Cut so that a run which starts later finds the same shards among those that are left.
+    for start in range(0, len(missing), shard_size):
+        rows = missing[start : start + shard_size]
+        work = partial(_write_rows, parts, {row: items[row] for row in rows}, compute)
+        shards.append(Shard(digest([parts.identity.key, rows])[:32], work, len(rows)))
+    return Plan(parts.identity, parts.folder, [parts.folder], shards)

@@ -5,11 +5,10 @@ from functools import cached_property, partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock
 
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.detectors.saved import model_digest, save_model
-from knuckleflow.infra.child import Progress, run_in_child
+from knuckleflow.infra.child import Progress
 from knuckleflow.store.digests import digest
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.outputs import Ref
@@ -26,6 +25,9 @@ class Train(Stage):
     settings: DetectorSettings
     precision: str  # as the study gives it: `auto` must not retrain a model because the hardware changed
     machine: Machine
+    checkpoint_seconds: float
+
+    uses_gpu = isolated = True
 
     @property
     def effort(self) -> float:
@@ -41,9 +43,12 @@ class Train(Stage):
         return Identity("train", 1, self.settings.model_dump() | {"precision": self.precision}, inputs)
 
     def plan(self) -> Plan:
-        if found := self.store.output(self.identity).find():
-            return Plan(result=Ref(found.path, model_digest(found.path)))
-        return Plan([Shard(self.identity.key, partial(run_in_child, self._train), len(self.images))])
+        output = self.store.output(self.identity)
+        plan = partial(Plan, self.identity, output.folder)
+        if output.find():
+            return plan([output.folder], result=Ref(output.folder, model_digest(output.folder)))
+        shard = Shard(self.identity.key, self._train, len(self.images))
+        return plan([output.folder, self.store.checkpoint(self.identity)], [shard])
 
     def check(self) -> None:
         if self.plan().shards:
@@ -51,24 +56,26 @@ class Train(Stage):
 
             check_detector(self.settings, self.machine.plugins)
 
-    def _train(self, progress: Progress) -> None:
+    def _train(self, progress: Progress) -> int:
+        output, checkpoint = self.store.output(self.identity), self.store.checkpoint(self.identity)
+        if output.find():
+            return 0
         from knuckleflow.detectors.training import train
         from knuckleflow.hardware import device
 
-        output, checkpoint = self.store.output(self.identity), self.store.checkpoint(self.identity)
-        with FileLock(checkpoint.with_suffix(".lock")):  # Spares another run on this store the same training.
-            if output.find():
-                return
-            model, losses = train(
-                self.settings,
-                self.images.photos(),
-                self.images.truth(),
-                precision=self.machine.precision,
-                plugins=self.machine.plugins,
-                checkpoint=checkpoint,
-                progress=progress,
-            )
-            with output.writing(device().type) as folder:
-                save_model(model, folder, self.images.hashes())
-                pq.write_table(pa.table({"loss": losses}), folder / "losses.parquet")
-            checkpoint.unlink(missing_ok=True)
+        self.machine.check_code(self.settings.architecture, self.identity)
+        model, losses = train(
+            self.settings,
+            self.images.photos(),
+            self.images.truth(),
+            precision=self.machine.precision,
+            plugins=self.machine.plugins,
+            checkpoint=checkpoint,
+            checkpoint_seconds=self.checkpoint_seconds,
+            progress=progress,
+        )
+        with output.writing(device().type) as folder:
+            save_model(model, folder, self.images.hashes())
+            pq.write_table(pa.table({"loss": losses}), folder / "losses.parquet")
+        checkpoint.unlink(missing_ok=True)
+        return len(self.images)

@@ -1,5 +1,6 @@
-"""The error that blames a user's input rather than the program."""
+"""The errors that users read, and which faults are worth another try."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
@@ -10,6 +11,29 @@ if TYPE_CHECKING:
 
 class InputError(ValueError):
     """Bad input. The message says what is wrong, where, and what to do. Commands exit with status 2."""
+
+
+class StageError(RuntimeError):
+    """A stage's failure, already put into words. It is `passing` if another try may succeed."""
+
+    def __init__(self, message: str, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing
+
+
+def describe(error: BaseException) -> str:
+    """An error's cause, in a line."""
+    return str(error) if isinstance(error, StageError | InputError) else f"{type(error).__name__}: {error}"
+
+
+def portable(error: Exception) -> StageError:
+    """An error in a form that another process can always read, with its traceback as a note."""
+    if isinstance(error, StageError):
+        return error
+    # Bad input and numbers that diverged would come out the same next time. Anything else may not.
+    failure = StageError(describe(error), passing=not isinstance(error, InputError | ArithmeticError))
+    failure.add_note("".join(traceback.format_exception(error)))
+    return failure
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:

@@ -1,5 +1,7 @@
 """Where networks run, in which precision, and how batches reach them."""
 
+import logging
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +11,7 @@ import torch
 
 from knuckleflow.anatomy import Array
 
+logger = logging.getLogger(__name__)
 Precision = Literal["float32", "bfloat16", "float16"]
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,6 +20,11 @@ R = TypeVar("R")
 def device() -> torch.device:
     """CUDA where there is one, else the CPU."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def gpu_id() -> str | None:
+    """What tells the GPU in use from every other, if there is one."""
+    return str(torch.cuda.get_device_properties(device()).uuid) if torch.cuda.is_available() else None
 
 
 def fastest_precision() -> Precision:
@@ -34,6 +42,28 @@ def autocast(precision: Precision) -> torch.autocast:
 def to_batch(pixels: Array) -> torch.Tensor:
     """Turn uint8 (n, height, width, 3) into channels-last floats (n, 3, height, width) from 0 to 1, on the device."""
     return torch.from_numpy(pixels).to(device()).permute(0, 3, 1, 2).float().div_(255)
+
+
+class Batches:
+    """Feeds a network its images, halving the batch whenever the GPU runs out of memory."""
+
+    def __init__(self) -> None:
+        self.size = sys.maxsize
+
+    def run(self, network: Callable[[torch.Tensor], R], pixels: Array, precision: Precision) -> Iterator[R]:
+        """Yield the network's output for each batch of uint8 (n, height, width, 3)."""
+        while len(batch := pixels[: self.size]):
+            try:
+                with torch.inference_mode(), autocast(precision):
+                    output = network(to_batch(batch))
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self.size = len(batch) // 2
+                logger.warning("Out of GPU memory; going on in batches of %d", self.size)
+            else:
+                pixels = pixels[len(batch) :]
+                yield output
 
 
 def prefetch(prepare: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

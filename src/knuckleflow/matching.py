@@ -1,61 +1,129 @@
 """Comparing hands all against all, knuckle by knuckle: Tables 8 and 9 of the knuckle paper."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from knuckleflow.anatomy import KNUCKLES, PAPER_WORDS, Array
-from knuckleflow.metrics.verification import eer_and_auc
+from knuckleflow.metrics.verification import curve_figures, eer_and_auc
 
 # Every pair's distance is kept, for an exact EER. At this many images that is 200 million pairs.
 MAX_IMAGES = 20_000
+METRICS = ("eer", "auc", "fta")
 _BLOCK = 512
+# Hands are compared on each knuckle alone, and then on all twelve. A region is the mean of some of these comparisons.
+_COMPARISONS = [*([knuckle] for knuckle in range(len(KNUCKLES))), list(range(len(KNUCKLES)))]
+_REGIONS = {joint: [k for k, (_, name) in enumerate(KNUCKLES) if name == joint] for joint in PAPER_WORDS}
+_REGIONS |= {"hand": list(range(len(KNUCKLES))), "fused": [len(KNUCKLES)]}
+# The shares of genuine pairs at which resampled curves are known. They crowd where good matchers have their EER.
+_LEVELS = np.concatenate([np.linspace(0, 1, 64), 1 - np.geomspace(1e-4, 0.5, 96)])
+_SAMPLE = 1000
 
 
-def _pair_distances(features: Array, people: Array, sides: Array) -> tuple[Array, Array]:
-    """Genuine and impostor cosine distances, averaged over the knuckles that both of (n, knuckles, length) have."""
-    present = np.isfinite(features[..., 0]).astype(np.float32)
-    unit = np.nan_to_num(features / np.linalg.norm(features, axis=2, keepdims=True).clip(min=1e-12), copy=False)
-    unit = unit.reshape(len(unit), -1)
-    genuine, impostor = [], []
-    for start in range(0, len(unit), _BLOCK):
-        block, rest = slice(start, start + _BLOCK), slice(start, None)
-        shared = present[block] @ present[rest].T
-        distances = 1 - unit[block] @ unit[rest].T / shared.clip(min=1)
-        compared = np.triu(shared > 0, k=1)
-        same_person = people[block, None] == people[rest]
-        # A person's left hand against their right is neither genuine nor impostor.
-        genuine.append(distances[compared & same_person & (sides[block, None] == sides[rest])])
-        impostor.append(distances[compared & ~same_person])
-    return np.concatenate(genuine), np.concatenate(impostor)
+@dataclass(frozen=True)
+class _Hands:
+    features: Array  # (n, knuckles, length), NaN for a knuckle that wasn't found
+    people: Array
+    sides: Array
 
+    @classmethod
+    def each_comparison(cls, features: Array, subjects: Array, sides: Array) -> Iterator[Self]:
+        who = np.unique(subjects, return_inverse=True)[1], np.unique(sides, return_inverse=True)[1]
+        return (cls(features[:, knuckles], *who) for knuckles in _COMPARISONS)
 
-def _figures(features: Array, people: Array, sides: Array) -> dict[str, Any]:
-    genuine, impostor = _pair_distances(features, people, sides)
-    eer, auc = eer_and_auc(genuine, impostor) if len(genuine) and len(impostor) else (None, None)
-    fta = float(np.isnan(features[..., 0]).all(axis=1).mean())
-    return {"eer": eer, "auc": auc, "fta": fta, "genuine": len(genuine), "impostor": len(impostor)}
+    @property
+    def missed(self) -> Array:
+        return np.asarray(np.isnan(self.features[..., 0]).all(axis=1))
+
+    def blocks(self, probes: int) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Cosine distances of the first `probes` images to later ones, averaged over the knuckles that both have.
+
+        Yields where a block's rows and columns start, its distances, and its masks of genuine and impostor pairs.
+        """
+        present = np.isfinite(self.features[..., 0]).astype(np.float32)
+        lengths = np.linalg.norm(self.features, axis=2, keepdims=True).clip(min=1e-12)
+        unit = np.nan_to_num(self.features / lengths, copy=False).reshape(len(lengths), -1)
+        for start in range(0, probes, _BLOCK):
+            block, rest = slice(start, min(start + _BLOCK, probes)), slice(start, None)
+            shared = present[block] @ present[rest].T
+            compared = np.triu(shared > 0, k=1)
+            same_person = self.people[block, None] == self.people[rest]
+            # A person's left hand against their right is neither genuine nor impostor.
+            genuine = compared & same_person & (self.sides[block, None] == self.sides[rest])
+            yield start, 1 - unit[block] @ unit[rest].T / shared.clip(min=1), genuine, compared & ~same_person
+
+    def distances(self, probes: int) -> tuple[Array, Array]:
+        """Genuine and impostor distances."""
+        pairs = [(distances[genuine], distances[impostor]) for _, distances, genuine, impostor in self.blocks(probes)]
+        return np.concatenate([genuine for genuine, _ in pairs]), np.concatenate([impostor for _, impostor in pairs])
+
+    def figures(self, probes: int) -> dict[str, Any]:
+        genuine, impostor = self.distances(probes)
+        eer, auc = eer_and_auc(genuine, impostor) if len(genuine) and len(impostor) else (None, None)
+        fta = float(self.missed[:probes].mean())
+        return {"eer": eer, "auc": auc, "fta": fta, "genuine": len(genuine), "impostor": len(impostor)}
+
+    def accepted(self, groups: Array) -> Array:
+        """How many genuine and impostor pairs of each group are within each threshold: (2, groups, thresholds)."""
+        sample = np.argsort(self.people, kind="stable")[:_SAMPLE]
+        genuine, _ = _Hands(self.features[sample], self.people[sample], self.sides[sample]).distances(len(sample))
+        levels = np.quantile(genuine, _LEVELS, method="nearest") if len(genuine) else np.linspace(0, 2, len(_LEVELS))
+        thresholds = np.unique([*(levels - 1e-6), *(levels + 1e-6), np.inf])
+        counts = np.zeros((2, (groups.max() + 1) * len(thresholds)))
+        for start, distances, *masks in self.blocks(len(groups)):
+            for kind, mask in enumerate(masks):
+                bins = np.searchsorted(thresholds, distances[mask])
+                for end in np.nonzero(mask):
+                    counts[kind] += np.bincount(groups[start + end] * len(thresholds) + bins, minlength=counts.shape[1])
+        return counts.reshape(2, -1, len(thresholds)).cumsum(axis=2)
 
 
 def _mean(rows: list[dict[str, Any]]) -> dict[str, Any]:
     """Average the rates and add the counts. A rate that one row lacks is unknown for them all."""
     columns = {name: [row[name] for row in rows] for name in rows[0]}
     return {
-        name: None if None in values else sum(values) if name in ("genuine", "impostor") else fmean(values)
+        name: None if None in values else fmean(values) if name in METRICS else sum(values)
         for name, values in columns.items()
     }
 
 
-def matching_metrics(features: Array, subjects: Array, sides: Array) -> list[dict[str, Any]]:
+def matching_metrics(features: Array, subjects: Array, sides: Array, probes: int | None = None) -> list[dict[str, Any]]:
     """One row per region for features (n, 12, length), where NaN is a knuckle that wasn't found.
 
-    A joint is the mean over its fingers, and `hand` the mean over joints. `fused` has one distance per pair of hands.
+    A joint is the mean over its fingers, and `hand` the mean over all twelve. `fused` has one distance per pair of
+    hands. With `probes`, only the pairs that have one of that many first images count.
     """
-    who = np.unique(subjects, return_inverse=True)[1], np.unique(sides, return_inverse=True)[1]
-    regions = {
-        joint: _mean([_figures(features[:, [k]], *who) for k, (_, name) in enumerate(KNUCKLES) if name == joint])
-        for joint in PAPER_WORDS
-    }
-    regions |= {"hand": _mean(list(regions.values())), "fused": _figures(features, *who)}
-    return [{"region": region, "images": len(features), **figures} for region, figures in regions.items()]
+    figures = [hands.figures(probes or len(features)) for hands in _Hands.each_comparison(features, subjects, sides)]
+    return [
+        {"region": region, "images": len(features), **_mean([figures[member] for member in members])}
+        for region, members in _REGIONS.items()
+    ]
+
+
+class ResampledMatching:
+    """The figures of `matching_metrics` when groups of images are drawn anew, from each group's counts of pairs."""
+
+    def __init__(self, features: Array, subjects: Array, sides: Array, groups: Array) -> None:
+        self.images = np.bincount(groups)
+        self.comparisons = [
+            (hands.accepted(groups), np.bincount(groups, hands.missed))
+            for hands in _Hands.each_comparison(features, subjects, sides)
+        ]
+
+    def __call__(self, weights: Array) -> dict[tuple[str, str], Array]:
+        """Each region's metrics (resamples,), for how often each group was drawn (resamples, groups)."""
+        figures = []
+        for (genuine, impostor), missed in self.comparisons:
+            # An impostor pair weighs the product of its two groups' weights. To first order that is their sum less 1.
+            counts = (2 * weights - 1) @ impostor, weights @ genuine
+            rates = [np.maximum.accumulate((each / each[:, -1:]).clip(0, 1), axis=1) for each in counts]
+            eer, auc = np.transpose([curve_figures(*curve) for curve in zip(*rates, strict=True)])
+            figures.append({"eer": eer, "auc": auc, "fta": weights @ missed / (weights @ self.images)})
+        return {
+            (region, metric): np.mean([figures[member][metric] for member in members], axis=0)
+            for region, members in _REGIONS.items()
+            for metric in METRICS
+        }

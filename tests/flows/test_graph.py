@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 from knuckleflow.boxes import box_table
 from knuckleflow.flows.cli import app
-from knuckleflow.flows.preflight import prepare
-from knuckleflow.tasks import train
 from knuckleflow.tasks.report import metric_rows
+
+from shards import compute, prepared
 
 STUDY = """
 recipe: smoke
@@ -25,26 +25,8 @@ localisation:
 """
 
 
-@pytest.fixture(autouse=True)
-def training_in_process(monkeypatch):
-    monkeypatch.setattr(train, "run_in_child", lambda work, progress: work(progress))
-
-
 def graph_of(lab, text=STUDY):
-    (lab / "study.yaml").write_text(text)
-    return prepare(lab / "study.yaml", lab / "store")
-
-
-def compute(graph):
-    """Give the results, and the images computed by each stage that had work."""
-    results, worked = dict(graph.given), {}
-    for name, stage in graph.stages.items():
-        inputs = [results[each] for each in stage.inputs]
-        for shard in stage.plan(*inputs).shards:
-            shard.work(lambda done, total: None)
-            worked[name] = worked.get(name, 0) + shard.images
-        results[name] = stage.plan(*inputs).result
-    return results, worked
+    return prepared(lab, text).graph
 
 
 def rerun(lab, text=STUDY):
@@ -170,6 +152,9 @@ def test_an_image_of_unknown_side_is_named_and_left_out(lab):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("recipe: smoke", "recipe: smoke\ntime_limits: {trian: 1h}", "did you mean 'train'"),
+        ("recipe: smoke", "recipe: smoke\nbaseline: yesterday", "no run of this study has results"),
+        ("recipe: smoke", "recipe: smoke\ncluster: {class: absent.Cluster}", "is its package installed"),
         ("recipe", "recipes", "did you mean 'recipe'"),
         ("scans/images", "nowhere", "nowhere does not exist"),
         ("scans/images", "scans/labels", "no hand images"),

@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import sqlite3
-import sys
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -20,6 +19,8 @@ from prefect import get_client
 
 from knuckleflow.infra.server import prefect_server
 from knuckleflow.report.results import Results
+
+from processes import command, sockets, survivors, until
 
 STUDY = """
 name: night
@@ -54,6 +55,7 @@ class Night:
     folder: Path
     processes: set
     addresses: set
+    tracking: set  # DO_NOT_TRACK, as the server, the workers and their children have it
     tasks: dict  # the state's name and the upstream tasks' names, by task name
     flow_state: str
 
@@ -66,34 +68,21 @@ class Night:
         return {row["stage"]: row["state"] for row in self.results.stages}
 
 
-def command(lab, *arguments, **settings):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-    environment |= settings | {"PREFECT_HOME": str(lab / "home")}  # So that no profile of this machine names a server.
-    line = [Path(sys.executable).with_name("knuckleflow"), *arguments]
-    with (lab / "output").open("w") as output:
-        return psutil.Popen(line, cwd=lab, env=environment, stdout=output, stderr=output, start_new_session=True)
-
-
 def start(lab, text, **settings):
     (lab / "study.yaml").write_text(text)
     return command(lab, "run", "study.yaml", "--workers", "2", **settings)
 
 
-def survivors(processes):
-    _, alive = psutil.wait_procs(processes, timeout=20)
-    return [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
-
-
 def run(lab, text):
-    processes, addresses, deadline = set(), set(), time.monotonic() + 600
+    processes, addresses, tracking, deadline = set(), set(), set(), time.monotonic() + 600
     with start(lab, text) as main:
         while main.poll() is None:
             if time.monotonic() > deadline:
                 main.kill()
             with suppress(psutil.Error):
                 processes |= {main, *main.children(recursive=True)}
-                for process in (main, *main.children(recursive=True)):
-                    addresses |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+                addresses |= sockets([main])
+                tracking |= {found.get("DO_NOT_TRACK") for each in main.children(True) if (found := each.environ())}
             time.sleep(0.5)
     with closing(sqlite3.connect(lab / "knuckleflow-store/prefect/prefect.db")) as history:
         flow_id, flow_state = history.execute("select id, state_name from flow_run order by created desc").fetchone()
@@ -106,7 +95,9 @@ def run(lab, text):
         for _, name, state, inputs in rows
     }
     folder = (lab / "knuckleflow-store/runs/night/latest").resolve()
-    return Night(main.returncode, (lab / "output").read_text(), folder, processes, addresses, tasks, flow_state)
+    return Night(
+        main.returncode, (lab / "output").read_text(), folder, processes, addresses, tracking, tasks, flow_state
+    )
 
 
 @pytest.fixture(scope="module")
@@ -136,8 +127,9 @@ def test_every_stage_is_a_prefect_task_with_its_edges(first):
     }
 
 
-def test_it_listens_on_loopback_only_and_leaves_no_process(first):
-    assert first.addresses == {"127.0.0.1"}
+def test_every_socket_is_on_loopback_and_no_process_is_left(first):
+    assert first.addresses == {"127.0.0.1"}  # those listened on, and those connected to
+    assert first.tracking == {"1"}
     assert len(first.processes) >= 6  # the command, the server, two workers and two trainings
     assert survivors(first.processes) == []
 
@@ -189,13 +181,15 @@ def test_a_failed_detector_blocks_only_what_needs_it(lab, first):
 def test_the_ui_has_the_history_with_progress_and_tables(lab, first):
     with command(lab, "ui", "--no-browser") as main:
         try:
-            while not (found := re.search(r"http://\S+", (lab / "output").read_text())):
-                assert main.poll() is None, (lab / "output").read_text()
-                time.sleep(0.2)
+            found = until(lambda: re.search(r"http://\S+", (lab / "output").read_text()), main)
             assert "<html" in httpx.get(found[0], follow_redirects=True).text
+            assert httpx.get(f"{found[0]}/api/health", headers={"Host": "rebound.invalid"}).status_code == 400
+            settings = httpx.get(f"{found[0]}/api/admin/settings").json()
             artifacts = httpx.post(f"{found[0]}/api/artifacts/filter", json={}).json()
         finally:
             main.send_signal(signal.SIGINT)
+    assert not (settings["server"]["analytics_enabled"] or settings["cloud"]["enable_orchestration_telemetry"])
+    assert not settings["telemetry"]["enable_resource_metrics"]
     bars = {each["description"]: each["data"] for each in artifacts if each["type"] == "progress"}
     assert bars["`train/snapshots/m2/yolov3`"] == bars["`predict/snapshots/m2/yolov3/scans`"] == 100
     assert any("EER % hand" in each["data"] for each in artifacts if each["type"] == "table")
@@ -215,12 +209,9 @@ def test_a_configured_server_is_used(lab, first):
     ids=["ctrl-c", "kill"],
 )
 def test_stopping_the_command_during_training_leaves_no_process(lab, first, stop):
-    locks = set(lab.glob("knuckleflow-store/checkpoints/*.lock"))
-    main = start(lab, STUDY.replace("[yolov3,", f"[{{name: yolov3, steps: 100000, seed: {len(locks)}}},"))
+    main = start(lab, STUDY.replace("[yolov3,", "[{name: yolov3, steps: 100000},"))
     try:
-        while set(lab.glob("knuckleflow-store/checkpoints/*.lock")) <= locks:
-            assert main.poll() is None, (lab / "output").read_text()
-            time.sleep(0.2)
+        until(lambda: sum("knuckleflow.infra.child" in each.cmdline() for each in main.children(True)) == 2, main)
         processes = main.children(recursive=True)
         stop(main.pid)
         assert main.wait(120) != 0

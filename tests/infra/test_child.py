@@ -1,11 +1,15 @@
 import subprocess
 import sys
+import time
 from importlib import import_module
 
 import psutil
 import pytest
 
-from knuckleflow.infra.child import ChildFailed, run_in_child
+from knuckleflow.errors import StageError
+from knuckleflow.infra.child import run_in_child
+
+from processes import survivors
 
 JOBS = """
 import logging, os, signal
@@ -31,8 +35,23 @@ def test_progress_and_logs_reach_the_parent(jobs, caplog):
 
 @pytest.mark.parametrize(("job", "message"), [("raises", "OSError: disk full"), ("is_killed", "status -9")])
 def test_a_child_that_fails_is_an_ordinary_error(jobs, job, message):
-    with pytest.raises(ChildFailed, match=message):
+    with pytest.raises(StageError, match=message):
         run_in_child(getattr(jobs, job), print)
+
+
+def test_a_stopped_child_takes_its_own_children_along():
+    def work(progress):
+        progress(subprocess.Popen(["sleep", "300"]).pid, 0)
+        time.sleep(300)
+
+    def check():
+        if started:
+            raise TimeoutError
+
+    started = []
+    with pytest.raises(TimeoutError):
+        run_in_child(work, lambda pid, _: started.append(psutil.Process(pid)), check)
+    assert survivors(started) == []
 
 
 def test_a_child_dies_with_its_parent():

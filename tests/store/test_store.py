@@ -1,6 +1,7 @@
 import json
 import os
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -10,7 +11,7 @@ from knuckleflow.store.atomic import replacing
 from knuckleflow.store.digests import file_digest
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.root import Store
-from knuckleflow.tasks.stage import plan_rows
+from knuckleflow.tasks.stage import plan_rows, plan_table
 
 IDENTITY = Identity("kind", 1, {"a": 1, "b": 2}, {"input": "abc"})
 
@@ -53,17 +54,30 @@ def test_the_first_writer_wins(store):
     with output.writing() as slow:
         (slow / "result.txt").write_text("slow")
         write(output, "quick")
-    assert (output.find().path / "result.txt").read_text() == "quick"
+    assert (output.folder / "result.txt").read_text() == "quick"
     assert list(output.folder.parent.iterdir()) == [output.folder]
     manifest = json.loads((output.folder / "manifest.json").read_text())
     assert (manifest["parameters"], manifest["files"]["result.txt"]["size"]) == ({"a": 1, "b": 2}, 5)
 
 
-def test_identical_outputs_have_one_digest(store):
-    outputs = [store.output(replace(IDENTITY, version=version)) for version in (1, 2)]
-    for output in outputs:
-        write(output, "same")
-    assert outputs[0].find().digest == outputs[1].find().digest
+def test_identical_tables_have_one_digest(store):
+    digests = set()
+    for version in (1, 2):
+        planned = partial(plan_table, store, replace(IDENTITY, version=version), lambda: pa.table({"a": [1]}))
+        planned().shards[0].work(print)
+        digests.add(planned().result.digest)
+    assert len(digests) == 1
+
+
+def test_a_forced_output_stands_until_the_new_one_is_whole(store):
+    output, forced = store.output(IDENTITY), replace(store, forced=5).output(IDENTITY)
+    write(output, "old")
+    with pytest.raises(ZeroDivisionError), forced.writing():
+        1 / 0  # noqa: B018
+    assert (output.find(), forced.find()) == (True, False)
+    write(forced, "new")
+    assert (output.find(), forced.find(), (output.folder / "result.txt").read_text()) == (True, True, "new")
+    assert not replace(store, forced=6).output(IDENTITY).find()
 
 
 def test_a_write_that_fails_leaves_nothing(store, tmp_path):
@@ -80,9 +94,9 @@ def test_a_damaged_output_is_not_done_and_is_replaced(store, name, damage):
     output = store.output(IDENTITY)
     write(output, "first")
     damage(output.folder / name)
-    assert output.find() is None
+    assert not output.find()
     write(output, "again")
-    assert (output.find().path / "result.txt").read_text() == "again"
+    assert (output.folder / "result.txt").read_text() == "again"
 
 
 def test_an_edit_that_keeps_size_and_time_changes_the_digest(tmp_path):
@@ -96,15 +110,32 @@ def test_an_edit_that_keeps_size_and_time_changes_the_digest(tmp_path):
 
 
 def plan(parts, rows):
-    return plan_rows(parts, rows, 2, work=lambda chosen: [rows[i] for i in chosen], result=str)
+    def compute(lacking, progress):
+        return pa.array([[float(ord(row))] for row in lacking])
+
+    return plan_rows(parts, {row: row for row in rows}, 2, compute, result=lambda held, digest: digest)
+
+
+def read(parts, rows):
+    return parts.find(rows).read(list(rows)).to_pylist()
 
 
 def test_only_missing_rows_are_planned_in_shards(store):
     parts = store.parts(IDENTITY)
     parts.append(["a", "b"], pa.array([[1.0], []]))
-    shards = plan(parts, list("abcde")).shards
-    assert sorted(row for shard in shards for row in shard.work) == ["c", "d", "e"]
+    shards = plan(parts, "abcde").shards
     assert [shard.images for shard in shards] == [2, 1]
+    parts.append(["d"], pa.array([[4.0]]))  # Another run gets there first.
+    assert [shard.work(print) for shard in shards * 2] == [1, 1, 0, 0]
+    assert read(parts, "abcde") == [[1], [], [99], [4], [101]]
+
+
+def test_forced_rows_win_but_a_reader_keeps_the_rows_it_planned_with(store):
+    parts, forced = store.parts(IDENTITY), replace(store, forced=5).parts(IDENTITY)
+    parts.append(["a", "b"], pa.array([[1.0], [2.0]]))
+    held = parts.find("a")
+    assert [shard.work(print) for shard in plan(forced, "a").shards] == [1]
+    assert (read(parts, "ab"), held.read(["a"]).to_pylist()) == ([[97], [2]], [[1]])
 
 
 def test_each_row_is_read_from_its_oldest_part(store):
@@ -112,7 +143,7 @@ def test_each_row_is_read_from_its_oldest_part(store):
     parts.append(["a", "b"], pa.array([[1.0], []]))
     before = plan(parts, ["a"]).result
     parts.append(["c", "a"], pa.array([[3.0], [9.0]]))
-    assert parts.read(["c", "a", "b"]).to_pylist() == [[3], [1], []]
+    assert read(parts, "cab") == [[3], [1], []]
     assert plan(parts, ["a"]).result == before
 
 
@@ -129,4 +160,4 @@ def test_a_damaged_part_holds_no_rows(store):
     parts = store.parts(IDENTITY)
     parts.append(["a"], pa.array([[1.0]]))
     os.truncate(next(parts.folder.iterdir()), 100)
-    assert [shard.work for shard in plan(parts, ["a"]).shards] == [["a"]]
+    assert [shard.images for shard in plan(parts, ["a"]).shards] == [1]

@@ -15,9 +15,7 @@ class NetworkDescriptor:
         network = pretrained_network(settings.backbone, num_classes=0)
         self.network = torch.nn.Sequential(Normalise(network), network).eval()
         self.network.to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.precision = precision
+        self.precision, self.feed = precision, hardware.Batches()
 
     def __call__(self, crops: Array) -> Array:
-        with torch.inference_mode(), hardware.autocast(self.precision):
-            features: torch.Tensor = self.network(hardware.to_batch(crops))
-        return features.float().cpu().numpy()
+        return torch.cat(list(self.feed.run(self.network, crops, self.precision))).float().cpu().numpy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
@@ -51,10 +52,9 @@ def predict(
     precision = precision or hardware.fastest_precision()
     model.to(hardware.device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
     groups = [photos[start : start + _BATCH] for start in range(0, len(photos), _BATCH)]
-    batches = hardware.prefetch(partial(_load, model.settings.size), groups)
+    batches, feed = hardware.prefetch(partial(_load, model.settings.size), groups), hardware.Batches()
     for group, (pixels, ways_back) in zip(groups, batches, strict=True):
-        with torch.inference_mode(), hardware.autocast(precision):
-            detections = model.detect(hardware.to_batch(pixels))
+        detections = chain.from_iterable(feed.run(model.detect, pixels, precision))
         for photo, found, (matrix, full) in zip(group, detections, ways_back, strict=True):
             knuckles, boxes, scores = _best_few(found)
             boxes = move_boxes(boxes, matrix).clip(0, np.tile(full, 2))

@@ -10,22 +10,37 @@ from knuckleflow.boxes import iou
 # The least IoU at which a knuckle of each class is suitable for identification.
 SUITABLE_IOU = np.array([0.5 if joint == "pip" else 0.3 for _, joint in KNUCKLES])
 _SCALES = {"fbb": 1.0, "hbb": 0.5, "qbb": 0.25}
+METRICS = ("suitable", "mean_iou", *_SCALES)
 
 
-def localisation_metrics(truth: Array, found: Array, *, points: bool = False) -> list[dict[str, Any]]:
-    """One row per joint for hands (n, 12, 4), where NaN is an unlabelled or a missed knuckle.
+def image_totals(truth: Array, found: Array, *, points: bool = False) -> dict[str, Array]:
+    """For hands (n, 12, 4), each image's count of labelled knuckles (`pip_n`) and its sum of each metric (`pip_fbb`).
 
-    A missed knuckle fails every test and stays in the denominator. `points` have no area, so no IoU figures.
+    NaN is an unlabelled or a missed knuckle. A missed one fails every test and stays in the count.
+    `points` have no area, so no IoU figures.
     """
     overlap = iou(truth, found)
     distance, half = np.abs(centres(found) - centres(truth)), (truth[..., 2:] - truth[..., :2]) / 2
-    outcomes = {"suitable": overlap >= SUITABLE_IOU, "mean_iou": overlap} if not points else {}
+    outcomes = {"n": True} | ({} if points else {"suitable": overlap >= SUITABLE_IOU, "mean_iou": overlap})
     outcomes |= {name: (distance <= half * scale).all(axis=-1) for name, scale in _SCALES.items()}
-    rows = []
+    totals: dict[str, Array] = {}
     for joint in PAPER_WORDS:
         scored = np.isfinite(truth[..., 0]) & np.array([name == joint for _, name in KNUCKLES])
-        means = {name: float(values[scored].mean()) for name, values in outcomes.items() if scored.any()}
-        rows.append(
-            {"joint": joint, "n": int(scored.sum())} | dict.fromkeys(("suitable", "mean_iou", *_SCALES)) | means
-        )
+        totals |= {f"{joint}_{name}": np.where(scored, values, 0).sum(axis=1) for name, values in outcomes.items()}
+    return totals
+
+
+def summarise(totals: dict[str, Array]) -> list[dict[str, Any]]:
+    """One row per joint, for the totals of some images."""
+    rows = []
+    for joint in PAPER_WORDS:
+        count = int(totals[f"{joint}_n"].sum())
+        known = [name for name in METRICS if count and f"{joint}_{name}" in totals]
+        means = {name: float(totals[f"{joint}_{name}"].sum() / count) for name in known}
+        rows.append({"joint": joint, "n": count} | dict.fromkeys(METRICS) | means)
     return rows
+
+
+def localisation_metrics(truth: Array, found: Array, *, points: bool = False) -> list[dict[str, Any]]:
+    """One row per joint, for the same arguments as `image_totals`."""
+    return summarise(image_totals(truth, found, points=points))

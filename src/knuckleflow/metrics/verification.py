@@ -18,8 +18,13 @@ def eer_and_auc(genuine: Array, impostor: Array) -> tuple[float, float]:
 
     def accepted(distances: Array) -> Array:
         below, at = np.searchsorted(distances, thresholds, "left"), np.searchsorted(distances, thresholds, "right")
-        return np.concatenate([[0], np.column_stack([below, at]).ravel() / len(distances), [1]])
+        return np.column_stack([below, at]).ravel() / len(distances)
 
-    false_match, true_match = accepted(impostor), accepted(genuine)
+    return curve_figures(accepted(impostor), accepted(genuine))
+
+
+def curve_figures(false_match: Array, true_match: Array) -> tuple[float, float]:
+    """The EER and AUC of the ROC curve from (0, 0) through some rising operating points to (1, 1)."""
+    false_match, true_match = np.concatenate([[0], false_match, [1]]), np.concatenate([[0], true_match, [1]])
     eer = np.interp(0, false_match + true_match - 1, false_match)
     return float(eer), float(np.trapezoid(true_match, false_match))

@@ -5,6 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from knuckleflow.report.changes import summarise_changes
 from knuckleflow.report.overlays import Overlay
 from knuckleflow.report.results import Results
 from knuckleflow.report.tables import sections
@@ -18,5 +19,11 @@ def render_page(
         loader=PackageLoader("knuckleflow.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     return environment.get_template("page.html").render(
-        title=title, detail=detail, results=results, notes=notes, sections=list(sections(results)), overlays=overlays
+        title=title,
+        detail=detail,
+        results=results,
+        notes=notes,
+        sections=list(sections(results)),
+        overlays=overlays,
+        changes=summarise_changes(results),
     )

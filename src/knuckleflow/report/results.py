@@ -21,7 +21,8 @@ _SCHEMAS = {
         (pa.string(), "stage state"),
         (pa.float64(), "seconds"),
         (pa.int64(), "images_computed"),
-        (pa.string(), "error traceback output"),
+        (pa.string(), "why error traceback log output identity"),
+        (pa.list_(pa.string()), "uses"),
     ),
     "localisation": _schema(
         (pa.string(), "train test handedness detector joint"),
@@ -37,7 +38,24 @@ _SCHEMAS = {
         (pa.bool_(), "train_model_labelled"),
     ),
     "left_out": _schema((pa.string(), "dataset image reason")),
+    "changes": _schema(
+        (pa.string(), "dataset train handedness detector matcher part metric baseline verdict"),
+        (pa.float64(), "before after low high on_new_images"),
+        (pa.int64(), "shared_images subjects new_images removed_images"),
+    ),
 }
+
+
+def write_rows(folder: Path, table: str, rows: Rows) -> None:
+    """Write one of a run's tables."""
+    with replacing(folder / f"{table}.parquet") as temporary:
+        pq.write_table(pa.Table.from_pylist(rows, _SCHEMAS[table]), temporary)
+
+
+def read_rows(folder: Path, table: str) -> Rows:
+    """Read one of a run's tables."""
+    rows: Rows = pq.ParquetFile(folder / f"{table}.parquet").read().to_pylist()
+    return rows
 
 
 @dataclass(frozen=True)
@@ -48,19 +66,24 @@ class Results:
     localisation: Rows
     matching: Rows
     left_out: Rows
+    changes: Rows
 
     @property
     def missing(self) -> Rows:
         """The stages that failed or were blocked."""
         return [row for row in self.stages if row["state"] in ("failed", "blocked")]
 
+    @property
+    def skipped(self) -> Rows:
+        """The stages that are out of date, and weren't chosen to run."""
+        return [row for row in self.stages if row["state"] == "skipped"]
+
     def write(self, folder: Path) -> None:
         """Write one Parquet file per table."""
         for field in fields(self):
-            with replacing(folder / f"{field.name}.parquet") as temporary:
-                pq.write_table(pa.Table.from_pylist(getattr(self, field.name), _SCHEMAS[field.name]), temporary)
+            write_rows(folder, field.name, getattr(self, field.name))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Read a run's folder."""
-        return cls(*(pq.ParquetFile(folder / f"{field.name}.parquet").read().to_pylist() for field in fields(cls)))
+        return cls(*(read_rows(folder, field.name) for field in fields(cls)))

@@ -40,25 +40,31 @@ class Section:
     key: tuple[str | None, str, str] | None = None
 
 
-def _grouped(rows: Rows, *columns: str) -> dict[Any, Rows]:
+def grouped(rows: Rows, *columns: str) -> dict[Any, Rows]:
+    """Rows by their values in some columns, in order."""
     groups = defaultdict(list)
     for row in rows:
         groups[tuple(row[column] for column in columns)].append(row)
     return groups
 
 
-def _text(metric: str, value: float | None) -> str:
+def figure_text(metric: str, value: float | None, sign: str = "") -> str:
+    """A figure as tables show it. `sign` is "+" for a difference."""
     if value is None:
         return "-"
-    return f"{value:.3f}" if metric == "mean_iou" else f"{100 * value:.{2 if metric in ('eer', 'auc') else 1}f}"
+    return (
+        f"{value:{sign}.3f}"
+        if metric == "mean_iou"
+        else f"{100 * value:{sign}.{2 if metric in ('eer', 'auc') else 1}f}"
+    )
 
 
 def _table(title: str, rows: Rows, part: str, layout: Mapping[str, Mapping[str, str]]) -> Table:
     """Lay out metrics by the values of the column `part`. A detector that has none of them gets no row."""
     cells = {}
-    for (detector,), own in _grouped(rows, "detector").items():
+    for (detector,), own in grouped(rows, "detector").items():
         by_part = {row[part]: row for row in own}
-        texts = [_text(metric, by_part[name][metric]) for metric, parts in layout.items() for name in parts]
+        texts = [figure_text(metric, by_part[name][metric]) for metric, parts in layout.items() for name in parts]
         if set(texts) != {"-"}:
             cells[detector] = texts
     return Table(title, {_METRICS[metric]: list(parts.values()) for metric, parts in layout.items()}, cells)
@@ -73,9 +79,26 @@ def _training(row: Mapping[str, Any]) -> str:
     )
 
 
+def source_name(row: Mapping[str, Any]) -> str:
+    """Whose figures a row of `changes` holds."""
+    matcher = f" with {row['matcher']}" if row["matcher"] else ""
+    training = f"trained on {row['train']}, " if row["train"] else ""
+    return f"{row['detector']}{matcher} on {row['dataset']} ({training}{row['handedness'].upper()})"
+
+
+def metric_name(row: Mapping[str, Any]) -> str:
+    """Which figure a row of `changes` holds, in the words of the tables."""
+    return f"{_METRICS[row['metric']]}, {_REGIONS[row['part']]}"
+
+
+def figure_name(row: Mapping[str, Any]) -> str:
+    """A row of `changes`, in the words of a study's limits."""
+    return f"{row['metric']} ({row['part']}) of {source_name(row)}"
+
+
 def sections(results: Results) -> Iterator[Section]:
     """Every table of a run."""
-    for key, rows in _grouped(results.localisation, "train", "handedness", "test").items():
+    for key, rows in grouped(results.localisation, "train", "handedness", "test").items():
         train, handedness, test = key
         within = train in (None, test)
         box = _table(
@@ -93,7 +116,7 @@ def sections(results: Results) -> Iterator[Section]:
             [table for table in (box, point) if table.rows],
             key,
         )
-    for (dataset, matcher, *_), rows in _grouped(results.matching, "dataset", "matcher", "train", "handedness").items():
+    for (dataset, matcher, *_), rows in grouped(results.matching, "dataset", "matcher", "train", "handedness").items():
         yield Section(
             f"Matching on {dataset} by {matcher}{_training(rows[0])}",
             f"{rows[0]['images']} images, all against all. FTA is the share of knuckles that were not found.",

@@ -3,13 +3,21 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+TEMPORARY_NAMES, USED = ".*.tmp", ".used"
 
 
 def temporary_beside(path: Path) -> Path:
     """An unused hidden name in the same folder, hence on the same file system."""
     return path.with_name(f".{uuid.uuid4().hex}.tmp")
+
+
+def mark_used(folder: Path) -> None:
+    """Tell `gc` that a folder of results is about to be read. A folder that isn't there needs no mark."""
+    with suppress(OSError):
+        (folder / USED).touch()
 
 
 def flush(path: Path) -> None:

@@ -24,6 +24,14 @@ def file_digest(path: Path) -> str:
     return _read_digest(path, file_status(path))
 
 
+def file_damage(path: Path, expected: str) -> str | None:
+    """What is wrong with a file that should have a SHA-256, if anything."""
+    try:
+        return None if file_digest(path) == expected else "is damaged"
+    except FileNotFoundError:
+        return "is missing"
+
+
 @lru_cache(maxsize=65536)
 def _read_digest(path: Path, _status: str) -> str:
     with path.open("rb") as file:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from knuckleflow.store.atomic import flush, temporary_beside
-from knuckleflow.store.digests import digest, file_digest
+from knuckleflow.store.atomic import flush, mark_used, temporary_beside
+from knuckleflow.store.digests import file_damage, file_digest
 from knuckleflow.store.identity import Identity
 
 _MANIFEST = "manifest.json"
@@ -23,8 +24,20 @@ class Ref:
 
 
 def _listing(folder: Path) -> dict[str, dict[str, int | str]]:
-    files = [path for path in folder.iterdir() if path.name != _MANIFEST and not path.name.startswith(".")]
-    return {path.name: {"size": path.stat().st_size, "sha256": file_digest(path)} for path in files}
+    return {path.name: {"size": path.stat().st_size, "sha256": file_digest(path)} for path in folder.iterdir()}
+
+
+def _manifest(folder: Path) -> Any:
+    return json.loads((folder / _MANIFEST).read_bytes())
+
+
+def output_damage(folder: Path) -> str | None:
+    """What is wrong with an output, if anything."""
+    try:
+        faults = {name: file_damage(folder / name, file["sha256"]) for name, file in _manifest(folder)["files"].items()}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return f"has no sound {_MANIFEST}" if folder.exists() else "is missing"
+    return next((f"is incomplete: {name} {fault}" for name, fault in faults.items() if fault), None)
 
 
 @dataclass(frozen=True)
@@ -33,15 +46,12 @@ class Output:
 
     folder: Path
     identity: Identity
+    forced: int = 0
 
-    def find(self) -> Ref | None:
-        """The result, unless it is missing or damaged."""
-        try:
-            files = json.loads((self.folder / _MANIFEST).read_bytes())["files"]
-            whole = files.items() <= _listing(self.folder).items()
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        return Ref(self.folder, digest(files)) if whole else None
+    def find(self) -> bool:
+        """Whether the result is there, whole, and not from before the time `forced`."""
+        mark_used(self.folder)
+        return not output_damage(self.folder) and _manifest(self.folder).get("forced", 0) >= self.forced
 
     @contextmanager
     def writing(self, device: str = "cpu") -> Iterator[Path]:
@@ -50,7 +60,7 @@ class Output:
         draft.mkdir(parents=True)
         try:
             yield draft
-            manifest = self.identity.manifest(device) | {"files": _listing(draft)}
+            manifest = self.identity.manifest(device) | {"forced": self.forced, "files": _listing(draft)}
             (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1))
             for path in (*draft.iterdir(), draft):
                 flush(path)
@@ -59,11 +69,11 @@ class Output:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _publish(self, draft: Path) -> None:
-        if self.folder.exists() and self.find() is None:
+        if self.folder.exists() and not self.find():
             with suppress(FileNotFoundError):
                 shutil.rmtree(self.folder.rename(temporary_beside(self.folder)))
         try:
             draft.rename(self.folder)  # Fails on a folder that has files.
         except OSError:
-            if self.find() is None:
+            if not self.find():
                 raise

@@ -1,12 +1,13 @@
 """A per-image stage's results: Parquet parts that only ever accumulate.
 
-Each row has a `row` key, a `value` and the `digest` of that value. A part is named by
-its time of writing and its SHA-256, so it can be checked alone and the oldest copy of a row always wins.
+Each row has a `row` key, a `value` and the `digest` of that value. A part is named FORCED-TIME-SHA256, so it can be
+checked alone. Of the copies of a row, the one forced last wins, and otherwise the oldest.
 """
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +15,55 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from knuckleflow.store.atomic import replacing
-from knuckleflow.store.digests import digest, file_digest
+from knuckleflow.store.atomic import mark_used, replacing
+from knuckleflow.store.digests import digest, file_damage
 from knuckleflow.store.identity import Identity
+
+PART_NAMES = "[0-9]*-[0-9]*-*.parquet"
+
+
+def part_damage(path: Path) -> str | None:
+    """What is wrong with a part, if anything."""
+    return file_damage(path, path.stem.rpartition("-")[2])
+
+
+def _forced(path: Path) -> int:
+    return int(path.name.partition("-")[0])
+
+
+@dataclass(frozen=True)
+class Held:
+    """Stored rows: the digest of each, and the parts that hold them. Parts written later don't change what is read."""
+
+    digests: Mapping[str, str]
+    files: Sequence[Path]
+
+    def read(self, rows: Sequence[str]) -> pa.ChunkedArray:
+        """The values of `rows`, in that order, each from one part only."""
+        tables = []
+        for path in self.files:
+            if damage := part_damage(path):
+                raise FileNotFoundError(f"{path} {damage}; run the study again")
+            tables.append(pq.ParquetFile(path).read(["row", "value"]))
+        table = pa.concat_tables(tables)
+        return table["value"].take(pc.index_in(pa.array(rows, pa.string()), table["row"]))
+
+
+def find_rows(folder: Path, rows: Collection[str], forced: int = 0) -> Held:
+    """Those of `rows` that a sound part holds. Parts from before the time `forced` don't count."""
+    mark_used(folder)
+    lacking, digests, files = set(rows), {}, []
+    for path in sorted(folder.glob(PART_NAMES), key=lambda path: (-_forced(path), path.name)):
+        if not lacking or _forced(path) < forced:
+            break
+        with suppress(OSError, ValueError, KeyError, pa.ArrowException):  # A damaged part holds nothing.
+            columns = pq.ParquetFile(path).read(["row", "digest"]).to_pydict()
+            found = {row: held for row, held in zip(columns["row"], columns["digest"], strict=True) if row in lacking}
+            if found and not part_damage(path):
+                digests.update(found)
+                lacking.difference_update(found)
+                files.append(path)
+    return Held(digests, files)
 
 
 @dataclass(frozen=True)
@@ -25,19 +72,11 @@ class Parts:
 
     folder: Path
     identity: Identity
+    forced: int = 0
 
-    def _sound(self) -> Iterator[Path]:
-        for path in sorted(self.folder.glob("*-*.parquet")):
-            if path.stem.endswith(file_digest(path)):
-                yield path
-
-    def digests(self) -> dict[str, str]:
-        """The digest of every stored row, by its key."""
-        held: dict[str, str] = {}
-        for path in reversed(list(self._sound())):
-            columns = pq.ParquetFile(path).read(["row", "digest"]).to_pydict()
-            held.update(zip(columns["row"], columns["digest"], strict=True))
-        return held
+    def find(self, rows: Collection[str]) -> Held:
+        """Those of `rows` that need no computing."""
+        return find_rows(self.folder, rows, self.forced)
 
     def append(self, rows: Sequence[str], values: pa.Array, device: str = "cpu") -> None:
         """Store one value for each row key."""
@@ -50,19 +89,5 @@ class Parts:
         sink = pa.BufferOutputStream()
         pq.write_table(table.replace_schema_metadata({"manifest": json.dumps(self.identity.manifest(device))}), sink)
         data = sink.getvalue().to_pybytes()
-        with replacing(self.folder / f"{time.time_ns()}-{digest(data)}.parquet") as temporary:
+        with replacing(self.folder / f"{self.forced}-{time.time_ns()}-{digest(data)}.parquet") as temporary:
             temporary.write_bytes(data)
-
-    def read(self, rows: Sequence[str]) -> pa.ChunkedArray:
-        """The values of `rows`, in that order, each from one part only."""
-        wanted = pa.array(rows, pa.string())
-        tables = []
-        for path in self._sound():
-            part = pq.ParquetFile(path)
-            if pc.any(needed := pc.is_in(part.read(["row"])["row"], wanted)).as_py():
-                tables.append(part.read(["row", "value"]).filter(needed))
-        table = pa.concat_tables(tables) if tables else pa.table({"row": wanted[:0]})
-        first = pc.index_in(wanted, table["row"])
-        if first.null_count:
-            raise FileNotFoundError(f"{self.folder} lost {first.null_count} rows during the run; run the study again")
-        return table["value"].take(first)

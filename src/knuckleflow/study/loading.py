@@ -1,6 +1,7 @@
 """Reading a study file."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
@@ -10,8 +11,7 @@ from knuckleflow.errors import InputError, explain
 from knuckleflow.study.schema import Study
 
 
-def load_study(path: Path, recipe: str | None = None) -> Study:
-    """Read and check a study file, optionally under another recipe. Its name defaults to the file's."""
+def _read(path: Path) -> dict[Any, Any]:
     try:
         data = YAML(typ="safe", pure=True).load(path)
     except OSError as error:
@@ -20,7 +20,17 @@ def load_study(path: Path, recipe: str | None = None) -> Study:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(data, dict):
         raise InputError(f"{path} must hold keys such as `datasets` and `detectors`")
-    data = {"name": path.stem} | data | ({"recipe": recipe} if recipe else {})
+    return data
+
+
+def pinned_baseline(path: Path) -> Any:
+    """A study file's `baseline`, whatever else in it is wrong."""
+    return _read(path).get("baseline")
+
+
+def load_study(path: Path, recipe: str | None = None) -> Study:
+    """Read and check a study file, optionally under another recipe. Its name defaults to the file's."""
+    data = {"name": path.stem} | _read(path) | ({"recipe": recipe} if recipe else {})
     try:
         return Study.model_validate(data, context={"folder": path.parent})
     except ValidationError as error:

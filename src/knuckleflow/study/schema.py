@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
@@ -10,17 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from knuckleflow import registry
 from knuckleflow.anatomy import Side
 from knuckleflow.errors import unknown
+from knuckleflow.study.operation import Cluster, Duration, Limit
 from knuckleflow.study.recipes import Recipe, detector_settings
-from knuckleflow.study.settings import DetectorSettings, FusionSettings, Handedness, Strict
+from knuckleflow.study.settings import DetectorSettings, ExistingPath, FusionSettings, Handedness, Strict
 
 FUSION = "wbf"
-
-
-def _existing(path: Path, info: ValidationInfo) -> Path:
-    resolved: Path = ((info.context or {}).get("folder", Path()) / path.expanduser()).resolve()
-    if not resolved.exists():
-        raise ValueError(f"{resolved} does not exist")
-    return resolved
 
 
 def _safe_name(name: str) -> str:
@@ -32,7 +25,6 @@ def _safe_name(name: str) -> str:
     return name
 
 
-ExistingPath = Annotated[Path, AfterValidator(_existing)]
 Name = Annotated[str, AfterValidator(_safe_name)]
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Names = Annotated[list[str], _ONE_OR_MORE, Field(min_length=1)]
@@ -113,6 +105,12 @@ class Study(Strict):
     fusion: FusionSettings = FusionSettings()
     localisation: list[Localisation] = []
     matching: list[Matching] = []
+    cluster: Cluster = Cluster()
+    retries: int = Field(2, ge=0, le=20)
+    time_limits: dict[str, Duration] = {}
+    checkpoint_every: Duration = 60
+    baseline: Name | None = None
+    limits: list[Limit] = []
 
     @field_validator("detectors", mode="before")
     @classmethod
@@ -137,6 +135,11 @@ class Study(Strict):
         imported = [name for dataset in self.datasets.values() for name in dataset.predictions]
         _check_known("member in fusion.weights", self.fusion.weights, [*detectors, *imported])
         _check_known("matcher", [name for entry in self.matching for name in entry.matchers], registry.DESCRIPTORS)
+        keypoints = [name for dataset in self.datasets.values() for name in dataset.keypoints]
+        for limit in self.limits:
+            _check_known("dataset in limits", (limit.dataset, limit.train), self.datasets)
+            _check_known("detector in limits", [limit.detector], [FUSION, *detectors, *imported, *keypoints])
+            _check_known("matcher in limits", [limit.matcher], registry.DESCRIPTORS)
         return self
 
     @model_validator(mode="after")

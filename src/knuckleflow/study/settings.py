@@ -1,11 +1,31 @@
 """The settings that decide a stage's result. They go into its key as they are."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
 
 from knuckleflow.errors import unknown
 
+
+def _existing(path: Path, info: ValidationInfo) -> Path:
+    resolved: Path = ((info.context or {}).get("folder", Path()) / path.expanduser()).resolve()
+    if not resolved.exists():
+        raise ValueError(f"{resolved} does not exist")
+    return resolved
+
+
+ExistingPath = Annotated[Path, AfterValidator(_existing)]
 Handedness = Literal["m1", "m2"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -18,9 +38,10 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", str(key), cls.model_fields))
+            if key not in known:
+                raise ValueError(unknown("key", str(key), known))
         return data
 
 

@@ -1,0 +1,62 @@
+"""Which stages `--only`, `--force` and `--failed` choose."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from knuckleflow.errors import InputError, unknown
+from knuckleflow.flows.graph import LIMITS, REPORT, Graph
+from knuckleflow.flows.request import Request
+from knuckleflow.nights.history import History
+from knuckleflow.tasks.stage import Stage
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether a glob covers a stage. `*` crosses slashes, and `train/wild` covers all that is under it."""
+    pattern = pattern.strip().rstrip("/")
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*")
+
+
+def matching_stages(graph: Graph, patterns: Iterable[str], option: str) -> set[str]:
+    """The stages that some globs cover. A glob that covers none is a mistake."""
+    names, found = graph.names(), set()
+    for pattern in patterns:
+        if not (covered := {name for name in names if matches(name, pattern)}):
+            kinds = {name.partition("/")[0] for name in names}
+            raise InputError(f"{option}: {unknown('stage', pattern, names if '/' in pattern else kinds)}")
+        found |= covered
+    return found
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The stages that may be computed, and those that are even if the store has their results."""
+
+    chosen: set[str]
+    forced: set[str]
+
+    def stages(self, graph: Graph, now: int) -> dict[str, Stage]:
+        """The graph's stages. A forced one sees a store in which nothing from before `now`, in ns, is done."""
+        return {
+            name: replace(stage, store=replace(stage.store, forced=now)) if name in self.forced else stage
+            for name, stage in graph.stages.items()
+        }
+
+
+def choose(graph: Graph, request: Request, history: History) -> Choice:
+    """Everything, or else what is asked for with all that it rests on."""
+    chosen, forced = matching_stages(graph, request.only, "--only"), matching_stages(graph, request.force, "--force")
+    if request.failed:
+        if not history.runs:
+            raise InputError(f"--failed: {graph.study.name} has no earlier run in {graph.store.root}")
+        undone = history.undone()
+        again = {REPORT} if undone is None else {row["stage"] for _, row in undone}
+        # A run that was cut short lacks its report too, and that alone must not widen the choice to everything.
+        chosen |= again - {REPORT, LIMITS} or again
+    if not (request.only or request.failed) or chosen & {REPORT, LIMITS}:
+        return Choice(set(graph.stages), forced)
+    chosen |= forced
+    for stage in reversed(graph.stages.values()):
+        if stage.name in chosen:
+            chosen.update(stage.inputs)
+    return Choice(chosen & graph.stages.keys(), forced)

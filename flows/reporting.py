@@ -1,0 +1,65 @@
+"""A run's last stages: the report, and the study's limits. They run whatever has failed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from knuckleflow.errors import StageError
+from knuckleflow.flows.artifacts import publish_tables
+from knuckleflow.flows.execution import Execution
+from knuckleflow.flows.graph import LIMITS, REPORT
+from knuckleflow.nights.limits import breaches
+from knuckleflow.report.page import render_page
+from knuckleflow.report.results import Results
+from knuckleflow.store.atomic import replacing
+from knuckleflow.store.runs import Run
+from knuckleflow.tasks.changes import compare_runs
+from knuckleflow.tasks.report import draw_overlays, metric_rows, write_predictions
+
+
+class _Report:
+    def __init__(self, execution: Execution, baselines: Sequence[Run]) -> None:
+        self.execution, self.graph, self.baselines = execution, execution.graph, baselines
+        self.trials, self.done = list(self.graph.trials.values()), execution.results
+        left_out = [dict(zip(("dataset", "image", "reason"), entry, strict=True)) for entry in self.graph.left_out()]
+        self.tables = Results([], [], [], left_out, [])
+        self.uncompared: list[str] = []
+
+    def results(self) -> Results:
+        """The tables, with the stages that are over."""
+        rows = self.execution.journal.rows()
+        return replace(self.tables, stages=[row for row in rows if row["state"] not in ("waiting", "running")])
+
+    def judge(self) -> None:
+        broken = breaches(self.graph.study.limits, self.results())
+        if any(limit.drop is not None for limit in self.graph.study.limits):
+            broken += self.uncompared  # A drop could hide there.
+        if broken:
+            raise StageError("\n".join(broken))
+
+    def write(self) -> None:
+        graph, folder = self.graph, self.execution.folder
+        localisation, matching = metric_rows(graph.study, self.trials, self.done)
+        self.tables = replace(self.tables, localisation=localisation, matching=matching)
+        changes, self.uncompared = compare_runs(graph.store, folder, self.baselines, self.trials, self.done)
+        self.tables = replace(self.tables, changes=changes)
+        publish_tables(graph.study.name, self.results())
+        if graph.study.limits:  # Inside the report, since the page opens with their verdict.
+            self.execution.run_here(LIMITS, self.judge, [])
+        write_predictions(folder / "predictions.parquet", self.trials, self.done)
+        how = f"recipe {graph.study.recipe}, {graph.machine.precision}, fusion by {graph.study.fusion.method}"
+        notes, overlays = [*self.uncompared, *graph.notes()], draw_overlays(self.trials, self.done)
+        page = render_page(graph.study.name, f"Run {folder.name}, {how}.", self.results(), notes, overlays)
+        with replacing(folder / "report.html") as temporary:
+            temporary.write_text(page, encoding="utf-8")
+
+
+def report(execution: Execution, baselines: Sequence[Run]) -> Results:
+    """Write a run's results. The tables are written even if the page can't be."""
+    writer, stages = _Report(execution, baselines), execution.graph.stages
+    execution.run_here(
+        REPORT, writer.write, stages.keys() - {name for stage in stages.values() for name in stage.inputs}
+    )
+    if (limits := execution.outcomes.get(LIMITS)) and limits.state == "waiting":
+        limits.state, limits.error = "blocked", f"needs {REPORT}"
+    (results := writer.results()).write(execution.folder)
+    return results

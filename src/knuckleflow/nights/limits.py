@@ -1,0 +1,51 @@
+"""Holding a run's figures to a study's limits."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from knuckleflow.report.results import Results
+from knuckleflow.report.tables import figure_name
+from knuckleflow.study.operation import METRICS, Limit
+
+
+def _figures(results: Results, metric: str) -> Iterator[dict[str, Any]]:
+    for row in results.localisation:
+        if metric in row:
+            yield row | {"dataset": row["test"], "part": row["joint"], "metric": metric, "matcher": None}
+    for row in results.matching:
+        if metric in row:
+            yield row | {"part": row["region"], "metric": metric}
+
+
+def _covers(limit: Limit, row: dict[str, Any]) -> bool:
+    wanted = limit.model_dump(include={"metric", "dataset", "train", "handedness", "detector", "matcher"})
+    return all(value in (None, row[key]) for key, value in (wanted | {"part": limit.joint or limit.region}).items())
+
+
+def _breaches(limit: Limit, results: Results) -> Iterator[str]:
+    metric = limit.metric
+    # Keypoints have no IoU, and an unlabelled joint has no figure. An EER is unknown when knuckles weren't found.
+    rows = [
+        row for row in _figures(results, metric) if _covers(limit, row) and (row[metric] is not None or row["matcher"])
+    ]
+    if not rows and not (results.missing or results.skipped):
+        yield f"no figure matches the limit {limit.model_dump(exclude_none=True)}"
+    for row in rows:
+        if row[metric] is None:
+            yield f"{figure_name(row)} has no value, because too few knuckles were found"
+        elif limit.floor is not None and row[metric] < limit.floor:
+            yield f"{figure_name(row)} is {row[metric]:.4f}, below its floor of {limit.floor:g}"
+        elif limit.ceiling is not None and row[metric] > limit.ceiling:
+            yield f"{figure_name(row)} is {row[metric]:.4f}, above its ceiling of {limit.ceiling:g}"
+    for row in results.changes:
+        worse = limit.drop is not None and row["verdict"] == "worse" and _covers(limit, row)
+        if worse and METRICS[metric] * (row["before"] - row["after"]) >= limit.drop:
+            yield (
+                f"{figure_name(row)} went from {row['before']:.4f} to {row['after']:.4f} since {row['baseline']}, "
+                "which is more than noise"
+            )
+
+
+def breaches(limits: Sequence[Limit], results: Results) -> list[str]:
+    """A line for each figure that is out of bounds. A limit that matches no figure of a whole run is broken too."""
+    return [line for limit in limits for line in _breaches(limit, results)]
