@@ -33,3 +33,4 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/fusion.py
+	$(BIN)/python benchmarks/descriptors.py

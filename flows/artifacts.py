@@ -59,7 +59,8 @@ def publish_tables(study: str, results: Results) -> None:
             for table in section.tables:
                 columns = [f"{group} {column}" for group, names in table.groups.items() for column in names]
                 rows = [
-                    {"detector": name, **dict(zip(columns, cells, strict=True))} for name, cells in table.rows.items()
+                    {table.heading: name, **dict(zip(columns, cells, strict=True))}
+                    for name, cells in table.rows.items()
                 ]
                 key = _key(f"{study} {section.title} {table.title}")
                 create_table_artifact(rows, key, f"`{section.title}`: {table.title}. {section.detail}")

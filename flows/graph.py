@@ -4,18 +4,24 @@ from pathlib import Path
 from typing import Any
 
 from knuckleflow import registry
+from knuckleflow.anatomy import KNUCKLES
+from knuckleflow.datasets.layouts import view_of
+from knuckleflow.descriptors.stored import MOST_BYTES
 from knuckleflow.detectors.saved import model_digest, read_card
+from knuckleflow.errors import InputError
 from knuckleflow.protocol import Protocol
 from knuckleflow.store.digests import file_digest
 from knuckleflow.store.outputs import Ref
 from knuckleflow.store.root import Store
-from knuckleflow.study.recipes import descriptor_settings
-from knuckleflow.study.schema import FUSION, DetectorEntry, Study
+from knuckleflow.study.descriptors import DescriptorEntry
+from knuckleflow.study.schema import FUSION, Dataset, DetectorEntry, Identification, Study
 from knuckleflow.study.settings import Handedness
-from knuckleflow.tasks.describe import Describe
+from knuckleflow.tasks.describe import Describe, DescribeWhole
 from knuckleflow.tasks.evaluate import Evaluate
 from knuckleflow.tasks.fuse import Fuse
+from knuckleflow.tasks.identify import Identify
 from knuckleflow.tasks.index import Indexed
+from knuckleflow.tasks.lineups import Lineup
 from knuckleflow.tasks.machine import Machine
 from knuckleflow.tasks.match import Match
 from knuckleflow.tasks.predict import Predict
@@ -26,16 +32,30 @@ from knuckleflow.tasks.train import Train
 REPORT, LIMITS = "report", "limits"
 
 
+def _population(name: str, dataset: Dataset) -> object:
+    """What datasets that number their subjects alike have in common. Anyone's folders may be `001` and `002`."""
+    return dataset.layout if dataset.layout not in (None, "folders") else dataset.metadata or (name,)
+
+
+def _check_memory(dataset: str, descriptor: DescriptorEntry, count: int) -> None:
+    if (size := 4 * count * descriptor.settings.length) > MOST_BYTES:
+        raise InputError(
+            f"dataset {dataset}: the features of {descriptor.name} would take {size / 1e9:.0f} GB, and the limit is "
+            f"{MOST_BYTES / 1e9:.0f} GB; use fewer images or a coarser grid"
+        )
+
+
 class Graph:
     """A study's stages, each after its inputs. Building it raises `InputError` if the data can't serve the study."""
 
     def __init__(self, study: Study, store: Store, indexes: dict[str, Indexed], machine: Machine) -> None:
         self.study, self.store, self.indexes, self.machine = study, store, indexes, machine
-        populations = {name: dataset.layout or dataset.metadata or (name,) for name, dataset in study.datasets.items()}
+        populations = {name: _population(name, dataset) for name, dataset in study.datasets.items()}
         self.protocol = Protocol({name: indexed.images for name, indexed in indexes.items()}, populations)
         self.stages: dict[str, Stage] = {}
         self.given: dict[str, Any] = {}  # inputs that no stage computes: trained models and imported results
         self.trials: dict[tuple[str | None, Handedness, str], Trial] = {}
+        self.lineups: dict[str, Lineup] = {}
         for entry in study.localisation:
             for handedness in entry.handedness:
                 for dataset in entry.test:
@@ -44,9 +64,12 @@ class Graph:
             for handedness in pairs.handedness:
                 for dataset in pairs.datasets:
                     self._matching(self._trial(pairs.train, handedness, dataset), pairs.matchers)
+        for images in study.identification:
+            for descriptor in (each for given in images.descriptors for each in given.on_grids(images.grids)):
+                self._identification(images, descriptor)
 
     def _add(self, kind: type[Stage], path: list[str | None], inputs: list[str], dataset: str, *fields: Any) -> str:
-        name = "/".join([kind.__name__.lower(), *(part or "-" for part in path)])
+        name = "/".join([kind.kind, *(part or "-" for part in path)])
         self.stages.setdefault(name, kind(name, self.store, tuple(inputs), dataset, *fields))
         return name
 
@@ -100,16 +123,30 @@ class Graph:
                 Evaluate, trial.path(name), [boxes], trial.dataset, trial.scored, name in keypoints
             )
 
-    def _matching(self, trial: Trial, matchers: list[str]) -> None:
+    def _matching(self, trial: Trial, matchers: list[DescriptorEntry]) -> None:
         images = self.protocol.matchable(trial.dataset, trial.images)
         images = trial.matched = images.mirroring_left() if trial.handedness == "m2" else images
         for matcher in matchers:
-            fields = (images, matcher, descriptor_settings(matcher, self.study.recipe), self.machine)
+            _check_memory(trial.dataset, matcher, len(images) * len(KNUCKLES))
             for name, boxes in trial.boxes.items():
-                path = [*trial.path(name), matcher]
-                features = self._add(Describe, path, [boxes], trial.dataset, *fields)
-                trial.matches[name, matcher] = self._add(Match, path, [features], trial.dataset, images)
-                trial.features[trial.matches[name, matcher]] = features
+                path = [*trial.path(name), matcher.name]
+                features = self._add(Describe, path, [boxes], trial.dataset, images, matcher, self.machine)
+                match = self._add(Match, path, [features], trial.dataset, images, matcher.settings.distance)
+                trial.matches[name, matcher.name], trial.features[match] = match, features
+
+    def _identification(self, entry: Identification, descriptor: DescriptorEntry) -> None:
+        dataset, settings, view = entry.dataset, descriptor.settings, view_of(self.study.datasets[entry.dataset])
+        named = [descriptor.name, *([f"{grid[0]}x{grid[1]}"] if (grid := descriptor.grid) else [])]
+        described = self.protocol.describable(dataset, " at ".join(named), settings.smallest, view)
+        _check_memory(dataset, descriptor, len(described))
+        features = self._add(DescribeWhole, [dataset, *named], [], dataset, described, descriptor, self.machine, view)
+        for method in entry.methods:
+            used, gallery = self.protocol.identifiable(dataset, described, entry.gallery, method)
+            path: list[str | None] = [dataset, *named, method, *filter(None, [entry.name])]
+            name = self._add(
+                Identify, path, [features], dataset, described[used], used, gallery, settings.distance, method, entry
+            )
+            self.lineups[name] = Lineup(name, entry, descriptor, method, described[used], view)
 
     def names(self) -> list[str]:
         """Every stage's name, in an order in which they could run."""

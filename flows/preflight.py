@@ -71,12 +71,9 @@ def outline(request: Request, *, ask_hardware: bool = False) -> Prepared:
     study = _read_study(request)
     store = Store.open(Path(request.store))
     store.check_space()
-    used = {name for entry in study.localisation for name in (entry.train, *entry.test)}
-    used |= {name for entry in study.matching for name in (entry.train, *entry.datasets)}
     indexes = {
         name: index(name, dataset, store, afresh=any(matches(f"index/{name}", pattern) for pattern in request.force))
-        for name, dataset in study.datasets.items()
-        if name in used
+        for name, dataset in study.used_datasets.items()
     }
     hardware = _this_machine() if ask_hardware and study.cluster.local else (_last_precision(store, study.name), 0)
     graph = Graph(study, store, indexes, machine_for(study, request, *hardware))

@@ -13,6 +13,7 @@ from knuckleflow.report.results import Results
 from knuckleflow.store.atomic import replacing
 from knuckleflow.store.runs import Run
 from knuckleflow.tasks.changes import compare_runs
+from knuckleflow.tasks.lineups import draw_charts, finished, write_answers
 from knuckleflow.tasks.report import draw_overlays, metric_rows, write_predictions
 
 
@@ -21,7 +22,7 @@ class _Report:
         self.execution, self.graph, self.baselines = execution, execution.graph, baselines
         self.trials, self.done = list(self.graph.trials.values()), execution.results
         left_out = [dict(zip(("dataset", "image", "reason"), entry, strict=True)) for entry in self.graph.left_out()]
-        self.tables = Results([], [], [], left_out, [])
+        self.tables = Results([], [], [], [], left_out, [])
         self.uncompared: list[str] = []
 
     def results(self) -> Results:
@@ -39,16 +40,27 @@ class _Report:
     def write(self) -> None:
         graph, folder = self.graph, self.execution.folder
         localisation, matching = metric_rows(graph.study, self.trials, self.done)
-        self.tables = replace(self.tables, localisation=localisation, matching=matching)
-        changes, self.uncompared = compare_runs(graph.store, folder, self.baselines, self.trials, self.done)
+        lineups = list(graph.lineups.values())
+        identification = [row for _, row, _ in finished(lineups, self.done)]
+        self.tables = replace(self.tables, localisation=localisation, matching=matching, identification=identification)
+        changes, self.uncompared = compare_runs(graph.store, folder, self.baselines, self.trials, lineups, self.done)
         self.tables = replace(self.tables, changes=changes)
         publish_tables(graph.study.name, self.results())
         if graph.study.limits:  # Inside the report, since the page opens with their verdict.
             self.execution.run_here(LIMITS, self.judge, [])
         write_predictions(folder / "predictions.parquet", self.trials, self.done)
-        how = f"recipe {graph.study.recipe}, {graph.machine.precision}, fusion by {graph.study.fusion.method}"
+        write_answers(folder / "answers.parquet", lineups, self.done)
+        how = f"recipe {graph.study.recipe}, {graph.machine.precision}"
+        how += f", fusion by {graph.study.fusion.method}" * bool(self.trials)
         notes, overlays = [*self.uncompared, *graph.notes()], draw_overlays(self.trials, self.done)
-        page = render_page(graph.study.name, f"Run {folder.name}, {how}.", self.results(), notes, overlays)
+        page = render_page(
+            graph.study.name,
+            f"Run {folder.name}, {how}.",
+            self.results(),
+            notes,
+            overlays,
+            draw_charts(lineups, self.done),
+        )
         with replacing(folder / "report.html") as temporary:
             temporary.write_text(page, encoding="utf-8")
 

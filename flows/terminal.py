@@ -131,7 +131,9 @@ def show_results(console: Console, results: Results, folder: Path) -> None:
             for group, columns in table.groups.items():
                 for position, column in enumerate(columns):
                     grid.add_column(
-                        f"{'' if position else group}\n{column}", justify="right", min_width=5 if position else 7
+                        f"{'' if position else group}\n{column}",
+                        justify="right",
+                        min_width=max(5 if position else 7, len(column) + 1),
                     )
             for detector, cells in table.rows.items():
                 grid.add_row(detector, *cells)
@@ -142,7 +144,7 @@ def show_results(console: Console, results: Results, folder: Path) -> None:
         console.print(line, soft_wrap=True)
     for row in changes.significant[: 2 * _NAMED]:
         figures = f"{row['before']} to {row['after']} (95% interval of the change: {row['95% interval']})"
-        console.print(f"  {row['verdict']}: {row['detector']}, {row['figure']}: {figures}", soft_wrap=True)
+        console.print(f"  {row['verdict']}: {row['of']}, {row['figure']}: {figures}", soft_wrap=True)
     if results.skipped:
         console.print(f"Stages that were not chosen, and are missing from the tables: {len(results.skipped)}.")
     if count := len({(row["dataset"], row["image"]) for row in results.left_out}):

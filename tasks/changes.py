@@ -2,21 +2,26 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from knuckleflow.anatomy import Array
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.nights.comparison import compare
-from knuckleflow.nights.evidence import Evidence, LocalisationEvidence, MatchingEvidence
-from knuckleflow.report.results import Rows
+from knuckleflow.nights.evidence import Evidence, MatchingEvidence, TotalsEvidence
+from knuckleflow.report.results import Rows, schema_of
 from knuckleflow.store.atomic import replacing
 from knuckleflow.store.digests import file_damage
 from knuckleflow.store.root import Store
 from knuckleflow.store.runs import Run
 from knuckleflow.tasks.describe import Described
+from knuckleflow.tasks.lineups import Lineup, finished
 from knuckleflow.tasks.report import Trial
 
 
@@ -24,46 +29,71 @@ def _matching_table(store: Store, images: Selection, features: Described, figure
     columns = {"image": images.hashes(), "subject": images.column("subject"), "side": images.column("side")}
     columns |= {"row": features.rows, "digest": [features.held.digests[row] for row in features.rows]}
     parts = features.held.files[0].parent.relative_to(store.root)
-    return pa.table(columns, metadata={"parts": str(parts), "figures": json.dumps(figures.to_pylist())})
+    return pa.table(
+        columns, metadata=figures.schema.metadata | {"parts": str(parts), "figures": json.dumps(figures.to_pylist())}
+    )
 
 
-def _evidence(
-    store: Store, trial: Trial, results: Mapping[str, Any]
-) -> Iterator[tuple[str, dict[str, str | None], Selection, Evidence]]:
-    """For each finished table of figures: its stage, whose figures they are, their images, and the evidence."""
-    source = {"dataset": trial.dataset, "train": trial.train, "handedness": trial.handedness, "matcher": None}
+# For a finished table of figures: its stage, whose figures they are, its images' subjects, and the evidence.
+_Found = tuple[str, dict[str, Any], Array, Evidence]
+
+
+def _of_lineups(store: Store, lineups: Iterable[Lineup], results: Mapping[str, Any]) -> Iterator[_Found]:
+    for lineup, _, answers in finished(lineups, results):
+        images, asked = np.unique(np.asarray(answers["image"]), return_inverse=True)
+        right = np.asarray(pc.equal(answers["identity"], answers["answer"]))
+        totals = {
+            "n": None,
+            "accuracy": right,
+            "rank1": np.asarray(answers["rank"]) == 1 if lineup.method == "knn" else right,
+        }
+        columns = {f"{lineup.method}_{name}": np.bincount(asked, values) for name, values in totals.items()}
+        subjects = lineup.images.column("subject")[np.searchsorted(lineup.images.hashes(), images)]
+        yield lineup.stage, lineup.source, subjects, TotalsEvidence(pa.table({"image": images, **columns}), store.root)
+
+
+def _of_trial(store: Store, trial: Trial, results: Mapping[str, Any]) -> Iterator[_Found]:
+    source = {"dataset": trial.dataset, "train": trial.train, "handedness": trial.handedness}
     for detector, stage in trial.evaluations.items():
         if trial.scored and stage in results:
-            evidence = LocalisationEvidence(results[stage].read(), store.root)
-            yield stage, source | {"detector": detector}, trial.scored, evidence
+            evidence = TotalsEvidence(results[stage].read(), store.root)
+            yield stage, source | {"detector": detector}, trial.scored.column("subject"), evidence
     for (detector, matcher), stage in trial.matches.items():
         if trial.matched and stage in results:
             table = _matching_table(store, trial.matched, results[trial.features[stage]], results[stage].read())
             yield (
                 stage,
                 source | {"detector": detector, "matcher": matcher},
-                trial.matched,
+                trial.matched.column("subject"),
                 MatchingEvidence(table, store.root),
             )
 
 
 def compare_runs(
-    store: Store, folder: Path, baselines: Sequence[Run], trials: Iterable[Trial], results: Mapping[str, Any]
+    store: Store,
+    folder: Path,
+    baselines: Sequence[Run],
+    trials: Iterable[Trial],
+    lineups: Iterable[Lineup],
+    results: Mapping[str, Any],
 ) -> tuple[Rows, list[str]]:
     """Compare each table with the first of `baselines` that has it. Gives the changes, and why some couldn't be had."""
     changes, problems = [], []
-    for trial in trials:
-        for stage, source, images, after in _evidence(store, trial, results):
-            name = f"evidence/{stage}.parquet"
-            with replacing(folder / name) as temporary:
-                pq.write_table(after.table, temporary)
-            if baseline := next((run for run in baselines if name in run.record.files), None):
-                try:
-                    if damage := file_damage(baseline.folder / name, baseline.record.files[name]):
-                        raise FileNotFoundError(f"its {name} {damage}")
-                    before = type(after)(pq.ParquetFile(baseline.folder / name).read(), store.root)
-                    rows = compare(before, after, images.column("subject"))
-                    changes += [source | row | {"baseline": baseline.name} for row in rows]
-                except FileNotFoundError as error:
-                    problems.append(f"{stage} can't be compared with the run {baseline.name}: {error}")
+    found = chain(*(_of_trial(store, trial, results) for trial in trials), _of_lineups(store, lineups, results))
+    for stage, source, subjects, after in found:
+        name = f"evidence/{stage}.parquet"
+        with replacing(folder / name) as temporary:
+            pq.write_table(after.table, temporary)
+        if baseline := next((run for run in baselines if name in run.record.files), None):
+            try:
+                if damage := file_damage(baseline.folder / name, baseline.record.files[name]):
+                    raise FileNotFoundError(f"its {name} {damage}")
+                before = type(after)(pq.ParquetFile(baseline.folder / name).read(), store.root)
+                rows = compare(before, after, subjects)
+                changes += [
+                    dict.fromkeys(schema_of("changes").names) | source | row | {"baseline": baseline.name}
+                    for row in rows
+                ]
+            except FileNotFoundError as error:
+                problems.append(f"{stage} can't be compared with the run {baseline.name}: {error}")
     return changes, problems

@@ -1,4 +1,4 @@
-"""Describe: the features of the knuckles that one detector found, for the images that no part holds yet."""
+"""Describe: the features of whole images, or of the knuckles that one detector found, where no part holds them yet."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,19 +6,22 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from knuckleflow import registry
 from knuckleflow.anatomy import KNUCKLES, Array
 from knuckleflow.boxes import answers
 from knuckleflow.datasets.selection import Selection
-from knuckleflow.descriptors.stored import HAND, feature_array
-from knuckleflow.images import Photo
+from knuckleflow.descriptors.base import Descriptor
+from knuckleflow.descriptors.stored import HAND, IMAGE, feature_array
+from knuckleflow.images import Photo, View
 from knuckleflow.infra.child import Progress
 from knuckleflow.store.digests import digest
 from knuckleflow.store.identity import Identity
-from knuckleflow.store.parts import Held
-from knuckleflow.study.settings import DescriptorSettings
+from knuckleflow.store.parts import Held, Parts
+from knuckleflow.study.descriptors import DescriptorEntry
 from knuckleflow.tasks.machine import Machine
 from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_rows
+
+_SHARD_VALUES = 2**25  # A shard's features are held in memory a few times over.
+_SHARD_PIXELS = 2**24  # ELP takes ten seconds or more over these.
 
 
 @dataclass(frozen=True)
@@ -30,53 +33,98 @@ class Described:
     rows: list[str]
 
     def read(self) -> Array:
-        """Features (images, 12, length), NaN for a missed knuckle."""
+        """Features (images, length), or of knuckles (images, 12, length) with NaN for a missed one."""
         return feature_array(self.held.read(self.rows))
 
 
 @dataclass(frozen=True)
-class Describe(Stage):
-    """Takes `Boxes`, and gives `Described`."""
-
+class _Describing(Stage):
     images: Selection
-    descriptor: str
-    settings: DescriptorSettings
+    descriptor: DescriptorEntry
     machine: Machine
 
-    uses_gpu = True
+    kind = "describe"
+
+    @property
+    def uses_gpu(self) -> bool:  # type: ignore[override]
+        return self.descriptor.settings.uses_gpu
+
+    def check(self) -> None:
+        self.descriptor.settings.check()
+
+    def _parts(self, **seen: object) -> Parts:
+        settings = self.descriptor.settings
+        precision = {} if settings.exact else {"precision": self.machine.precision}
+        parameters = settings.model_dump() | {"descriptor": self.descriptor.kind} | precision | seen
+        return self.store.parts(Identity(self.kind, 2, parameters, {}))
+
+
+@dataclass(frozen=True)
+class Describe(_Describing):
+    """Takes `Boxes`, and gives `Described`."""
 
     @property
     def effort(self) -> float:
         return len(self.images) / 4
 
-    def check(self) -> None:
-        from knuckleflow.pretrained import weights_file
-
-        weights_file(self.settings.backbone)
-
     def plan(self, boxes: Boxes) -> Plan:
-        parameters = self.settings.model_dump() | {"descriptor": self.descriptor, "precision": self.machine.precision}
-        parts = self.store.parts(Identity("describe", 1, parameters, {}))
-        photos, hands = self.images.photos(), answers(boxes.read(), self.images.hashes())
+        photos, hands, settings = (
+            self.images.photos(),
+            answers(boxes.read(), self.images.hashes()),
+            self.descriptor.settings,
+        )
         rows = [f"{photo.key}:{digest(hand.tobytes())[:32]}" for photo, hand in zip(photos, hands, strict=True)]
         return plan_rows(
-            parts,
+            self._parts(),
             dict(zip(rows, zip(photos, hands, strict=True), strict=True)),
-            self.machine.shard_size,
-            compute=partial(_describe, self.descriptor, self.settings, self.machine),
+            min(self.machine.shard_size, 1 + _SHARD_VALUES // (len(KNUCKLES) * settings.length)),
+            compute=partial(_of_hands, settings, self.machine),
             result=partial(Described, rows=rows),
         )
 
 
-def _describe(
-    name: str, settings: DescriptorSettings, machine: Machine, hands: list[tuple[Photo, Array]], progress: Progress
-) -> pa.Array:
-    from knuckleflow.descriptors.hands import describe_hands
+@dataclass(frozen=True)
+class DescribeWhole(_Describing):
+    """Gives `Described`."""
 
-    descriptor = registry.load(registry.DESCRIPTORS, name)(settings, machine.precision)
+    view: View
+
+    @property
+    def effort(self) -> float:
+        return len(self.images) / 48
+
+    def plan(self) -> Plan:
+        photos, settings = {photo.key: photo for photo in self.images.photos()}, self.descriptor.settings
+        pixels = int(np.mean(np.multiply(*self.view.shapes(self.images.column("height"), self.images.column("width")))))
+        return plan_rows(
+            self._parts(crop=self.view.crop, resize=self.view.size),
+            photos,
+            1 + min(_SHARD_PIXELS // pixels, _SHARD_VALUES // settings.length),
+            compute=partial(_of_images, settings, self.machine, self.view),
+            result=partial(Described, rows=list(photos)),
+        )
+
+
+def _of_hands(
+    descriptor: Descriptor, machine: Machine, hands: list[tuple[Photo, Array]], progress: Progress
+) -> pa.Array:
+    from knuckleflow.descriptors.batches import describe_hands
+
     photos, boxes = zip(*hands, strict=True)
     values = []
-    for features in describe_hands(descriptor, settings.size, photos, np.array(boxes)):
+    for features in describe_hands(descriptor.describer(machine.precision), descriptor.size, photos, np.array(boxes)):
         values.append([features.get(knuckle) for knuckle in range(len(KNUCKLES))])
         progress(len(values), len(photos))
     return pa.array(values, HAND)
+
+
+def _of_images(
+    descriptor: Descriptor, machine: Machine, view: View, photos: list[Photo], progress: Progress
+) -> pa.Array:
+    from knuckleflow.descriptors.batches import describe_images
+
+    values = []
+    for features in describe_images(descriptor.describer(machine.precision), view, photos):
+        values.append(features)
+        progress(len(values), len(photos))
+    return pa.array(values, IMAGE)

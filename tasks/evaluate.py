@@ -18,12 +18,14 @@ class Evaluate(Stage):
     images: Selection
     points: bool
 
+    kind = "evaluate"
+
     def plan(self, boxes: Boxes) -> Plan:
-        def compute() -> pa.Table:
+        def compute(_: object) -> pa.Table:
             found = answers(boxes.read(), self.images.hashes())
             return pa.table(
                 {"image": self.images.hashes(), **image_totals(self.images.truth(), found, points=self.points)}
             )
 
         inputs = {"boxes": boxes.digest, "labels": self.images.labels_digest()}
-        return plan_table(self.store, Identity("evaluate", 2, {"points": self.points}, inputs), compute)
+        return plan_table(self.store, Identity(self.kind, 2, {"points": self.points}, inputs), compute)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from knuckleflow.datasets.selection import Selection
+from knuckleflow.distances import Distance
+from knuckleflow.infra.child import Progress
 from knuckleflow.matching import matching_metrics
 from knuckleflow.store.digests import digest
 from knuckleflow.store.identity import Identity
@@ -17,12 +19,20 @@ class Match(Stage):
     """Takes `Described`, and gives a table with a row per region."""
 
     images: Selection
+    distance: Distance
+
+    kind = "match"
 
     def plan(self, features: Described) -> Plan:
         subjects, sides = self.images.column("subject"), self.images.column("side")
         inputs = {"features": features.digest, "hands": digest([self.images.hashes(), list(subjects), list(sides)])}
+
+        def compute(_: Progress) -> pa.Table:
+            rows = matching_metrics(features.read(), subjects, sides, self.distance)
+            return pa.Table.from_pylist(rows, metadata={"distance": self.distance})
+
         return plan_table(
             self.store,
-            Identity("match", 1, {}, inputs),
-            lambda: pa.Table.from_pylist(matching_metrics(features.read(), subjects, sides)),
+            Identity(self.kind, 2, {"distance": self.distance}, inputs),
+            compute,
         )

@@ -45,6 +45,7 @@ class Predict(Stage):
     images: Selection
     machine: Machine
 
+    kind = "predict"
     uses_gpu = True
 
     @property
@@ -53,7 +54,7 @@ class Predict(Stage):
 
     def plan(self, model: Ref) -> Plan:
         inputs = {"model": model.digest, "code": self.machine.code_digest(read_card(model.path).settings.architecture)}
-        identity = Identity("predict", 1, {"precision": self.machine.precision}, inputs)
+        identity = Identity(self.kind, 1, {"precision": self.machine.precision}, inputs)
         return plan_rows(
             self.store.parts(identity),
             {photo.key: photo for photo in self.images.photos()},

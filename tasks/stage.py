@@ -75,6 +75,7 @@ class Stage(ABC):
     inputs: tuple[str, ...]  # the names of the results that `plan` receives
     dataset: str  # whose index it reads
 
+    kind: ClassVar[str]  # the start of its name
     uses_gpu: ClassVar[bool] = False
     isolated: ClassVar[bool] = False  # whether its shards run in a child of their worker
 
@@ -91,9 +92,9 @@ class Stage(ABC):
         return 1
 
 
-def _write_table(output: Output, compute: Callable[[], pa.Table], _progress: Progress | None = None) -> int:
+def _write_table(output: Output, compute: Callable[[Progress], pa.Table], progress: Progress) -> int:
     if not output.find():
-        table = compute()
+        table = compute(progress)
         with output.writing() as folder:
             pq.write_table(table, folder / _TABLE)
     return 0
@@ -103,7 +104,7 @@ def _stored(output: Output) -> StoredTable:
     return StoredTable(output.folder, file_digest(output.folder / _TABLE))
 
 
-def plan_table(store: Store, identity: Identity, compute: Callable[[], pa.Table]) -> Plan:
+def plan_table(store: Store, identity: Identity, compute: Callable[[Progress], pa.Table]) -> Plan:
     """The plan of a stage that computes one table in one task."""
     output = store.output(identity)
     plan = partial(Plan, identity, output.folder, [output.folder])
@@ -117,7 +118,7 @@ def keep_table(store: Store, kind: str, table: pa.Table) -> StoredTable:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink)
     output = store.output(Identity(kind, 1, {}, {"content": digest(sink.getvalue().to_pybytes())}))
-    _write_table(output, lambda: table)
+    _write_table(output, lambda _: table, lambda done, total: None)
     return _stored(output)
 
 

@@ -27,6 +27,7 @@ class Train(Stage):
     machine: Machine
     checkpoint_seconds: float
 
+    kind = "train"
     uses_gpu = isolated = True
 
     @property
@@ -40,7 +41,7 @@ class Train(Stage):
             "labels": self.images.labels_digest(),
             "code": self.machine.code_digest(self.settings.architecture),
         }
-        return Identity("train", 1, self.settings.model_dump() | {"precision": self.precision}, inputs)
+        return Identity(self.kind, 1, self.settings.model_dump() | {"precision": self.precision}, inputs)
 
     def plan(self) -> Plan:
         output = self.store.output(self.identity)

@@ -22,6 +22,11 @@ def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def gpu_device() -> str | None:
+    """The name of the GPU in use, for work that is NumPy's where there is none."""
+    return "cuda" if torch.cuda.is_available() else None
+
+
 def gpu_id() -> str | None:
     """What tells the GPU in use from every other, if there is one."""
     return str(torch.cuda.get_device_properties(device()).uuid) if torch.cuda.is_available() else None

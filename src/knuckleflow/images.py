@@ -1,4 +1,4 @@
-"""Reading photographs as upright 8-bit RGB."""
+"""Reading photographs upright, as 8-bit RGB or in their own depth."""
 
 import hashlib
 import io
@@ -26,8 +26,11 @@ _UPRIGHT = {
 }
 
 
-def decode(data: bytes, longest: int | None = None) -> tuple[Array, tuple[int, int]]:
-    """Give pixels (height, width, 3), shrunk to at most `longest`, and the full upright (width, height)."""
+def decode(data: bytes, longest: int | None = None, *, deep: bool = False) -> tuple[Array, tuple[int, int]]:
+    """Give pixels (height, width, 3), shrunk to at most `longest`, and the full upright (width, height).
+
+    With `deep`, 16-bit grey stays as it is: uint16 (height, width).
+    """
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
         width, height = image.size
@@ -39,15 +42,35 @@ def decode(data: bytes, longest: int | None = None) -> tuple[Array, tuple[int, i
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
             raise ValueError("32-bit pixels have no agreed range; save it with 8 or 16 bits")
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 255.
-            image = image.point(lambda value: value / 257)
-        image = image.convert("RGB").resize(target, Image.Resampling.BILINEAR, box=extent)
+        if not image.mode.startswith("I"):
+            image = image.convert("RGB")
+        elif deep:
+            image = Image.fromarray(np.asarray(image).astype(np.uint16))
+        else:  # Pillow would clip 16-bit grey to 255.
+            image = image.point(lambda value: value / 257).convert("RGB")
+        image = image.resize(target, Image.Resampling.BILINEAR, box=extent)
         image = image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
         return np.asarray(image), (height, width) if orientation in (5, 6, 7, 8) else (width, height)
     except UnidentifiedImageError as error:
         raise InputError("not an image in a known format") from error
     except Exception as error:  # Decoders raise all kinds on damaged files.
         raise InputError(f"unreadable image: {error}") from error
+
+
+@dataclass(frozen=True)
+class View:
+    """What is described of a whole image: the part within corners, at a (width, height)."""
+
+    crop: tuple[int, int, int, int] | None = None
+    size: tuple[int, int] | None = None
+
+    def shapes(self, heights: Array, widths: Array) -> tuple[Array, Array]:
+        """What becomes of some images' heights and widths."""
+        return (
+            (np.full_like(heights, self.size[1]), np.full_like(widths, self.size[0]))
+            if self.size
+            else (heights, widths)
+        )
 
 
 @dataclass(frozen=True)
@@ -63,10 +86,17 @@ class Photo:
         """What identifies the pixels, wherever the file lies."""
         return f"{self.sha256}:{int(self.mirrored)}"
 
-    def read(self, longest: int | None = None) -> tuple[Array, tuple[int, int]]:
+    def read(self, longest: int | None = None, *, deep: bool = False) -> tuple[Array, tuple[int, int]]:
         """As `decode`. Refuses changed bytes, whose results would be stored under the old hash."""
         data = self.path.read_bytes()
         if hashlib.sha256(data).hexdigest() != self.sha256:
             raise InputError(f"{self.path} changed during the run; run the study again")
-        pixels, size = decode(data, longest)
+        pixels, size = decode(data, longest, deep=deep)
         return (np.ascontiguousarray(pixels[:, ::-1]) if self.mirrored else pixels), size
+
+    def view(self, view: View, longest: int | None = None) -> Array:
+        """The pixels in their own depth. `longest` shrinks only an image that the view leaves as it is."""
+        if not view.size:
+            return self.read(longest, deep=True)[0]
+        image = Image.fromarray(self.read(deep=True)[0])
+        return np.asarray(image.crop(view.crop).resize(view.size, Image.Resampling.BILINEAR))

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from knuckleflow.anatomy import KNUCKLES, PAPER_WORDS, Array
+from knuckleflow.distances import DISTANCES, Distance
 from knuckleflow.metrics.verification import curve_figures, eer_and_auc
 
 # Every pair's distance is kept, for an exact EER. At this many images that is 200 million pairs.
@@ -15,7 +16,7 @@ MAX_IMAGES = 20_000
 METRICS = ("eer", "auc", "fta")
 _BLOCK = 512
 # Hands are compared on each knuckle alone, and then on all twelve. A region is the mean of some of these comparisons.
-_COMPARISONS = [*([knuckle] for knuckle in range(len(KNUCKLES))), list(range(len(KNUCKLES)))]
+_COMPARISONS = [*(slice(knuckle, knuckle + 1) for knuckle in range(len(KNUCKLES))), slice(None)]
 _REGIONS = {joint: [k for k, (_, name) in enumerate(KNUCKLES) if name == joint] for joint in PAPER_WORDS}
 _REGIONS |= {"hand": list(range(len(KNUCKLES))), "fused": [len(KNUCKLES)]}
 # The shares of genuine pairs at which resampled curves are known. They crowd where good matchers have their EER.
@@ -28,32 +29,36 @@ class _Hands:
     features: Array  # (n, knuckles, length), NaN for a knuckle that wasn't found
     people: Array
     sides: Array
+    distance: Distance
 
     @classmethod
-    def each_comparison(cls, features: Array, subjects: Array, sides: Array) -> Iterator[Self]:
+    def each_comparison(cls, features: Array, subjects: Array, sides: Array, distance: Distance) -> Iterator[Self]:
         who = np.unique(subjects, return_inverse=True)[1], np.unique(sides, return_inverse=True)[1]
-        return (cls(features[:, knuckles], *who) for knuckles in _COMPARISONS)
+        return (cls(features[:, knuckles], *who, distance) for knuckles in _COMPARISONS)
 
     @property
     def missed(self) -> Array:
         return np.asarray(np.isnan(self.features[..., 0]).all(axis=1))
 
     def blocks(self, probes: int) -> Iterator[tuple[int, Array, Array, Array]]:
-        """Cosine distances of the first `probes` images to later ones, averaged over the knuckles that both have.
+        """Distances of the first `probes` images to later ones, averaged over the knuckles that both have.
 
         Yields where a block's rows and columns start, its distances, and its masks of genuine and impostor pairs.
         """
-        present = np.isfinite(self.features[..., 0]).astype(np.float32)
-        lengths = np.linalg.norm(self.features, axis=2, keepdims=True).clip(min=1e-12)
-        unit = np.nan_to_num(self.features / lengths, copy=False).reshape(len(lengths), -1)
+        present = np.isfinite(self.features[..., 0]).T
+        knuckles = [np.nan_to_num(self.features[:, knuckle]) for knuckle in range(len(present))]
         for start in range(0, probes, _BLOCK):
             block, rest = slice(start, min(start + _BLOCK, probes)), slice(start, None)
-            shared = present[block] @ present[rest].T
+            total, shared = np.zeros((2, block.stop - start, len(self.people) - start), np.float32)
+            for features, found in zip(knuckles, present, strict=True):
+                both = found[block, None] & found[rest]
+                total += both * DISTANCES[self.distance](features[block], features[rest])
+                shared += both
             compared = np.triu(shared > 0, k=1)
             same_person = self.people[block, None] == self.people[rest]
             # A person's left hand against their right is neither genuine nor impostor.
             genuine = compared & same_person & (self.sides[block, None] == self.sides[rest])
-            yield start, 1 - unit[block] @ unit[rest].T / shared.clip(min=1), genuine, compared & ~same_person
+            yield start, total / shared.clip(min=1), genuine, compared & ~same_person
 
     def distances(self, probes: int) -> tuple[Array, Array]:
         """Genuine and impostor distances."""
@@ -69,9 +74,12 @@ class _Hands:
     def accepted(self, groups: Array) -> Array:
         """How many genuine and impostor pairs of each group are within each threshold: (2, groups, thresholds)."""
         sample = np.argsort(self.people, kind="stable")[:_SAMPLE]
-        genuine, _ = _Hands(self.features[sample], self.people[sample], self.sides[sample]).distances(len(sample))
+        genuine, _ = _Hands(self.features[sample], self.people[sample], self.sides[sample], self.distance).distances(
+            len(sample)
+        )
         levels = np.quantile(genuine, _LEVELS, method="nearest") if len(genuine) else np.linspace(0, 2, len(_LEVELS))
-        thresholds = np.unique([*(levels - 1e-6), *(levels + 1e-6), np.inf])
+        rounding = 1e-6 * np.maximum(levels, 1)
+        thresholds = np.unique([*(levels - rounding), *(levels + rounding), np.inf])
         counts = np.zeros((2, (groups.max() + 1) * len(thresholds)))
         for start, distances, *masks in self.blocks(len(groups)):
             for kind, mask in enumerate(masks):
@@ -90,13 +98,17 @@ def _mean(rows: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def matching_metrics(features: Array, subjects: Array, sides: Array, probes: int | None = None) -> list[dict[str, Any]]:
+def matching_metrics(
+    features: Array, subjects: Array, sides: Array, distance: Distance = "cosine", probes: int | None = None
+) -> list[dict[str, Any]]:
     """One row per region for features (n, 12, length), where NaN is a knuckle that wasn't found.
 
     A joint is the mean over its fingers, and `hand` the mean over all twelve. `fused` has one distance per pair of
     hands. With `probes`, only the pairs that have one of that many first images count.
     """
-    figures = [hands.figures(probes or len(features)) for hands in _Hands.each_comparison(features, subjects, sides)]
+    figures = [
+        hands.figures(probes or len(features)) for hands in _Hands.each_comparison(features, subjects, sides, distance)
+    ]
     return [
         {"region": region, "images": len(features), **_mean([figures[member] for member in members])}
         for region, members in _REGIONS.items()
@@ -106,11 +118,11 @@ def matching_metrics(features: Array, subjects: Array, sides: Array, probes: int
 class ResampledMatching:
     """The figures of `matching_metrics` when groups of images are drawn anew, from each group's counts of pairs."""
 
-    def __init__(self, features: Array, subjects: Array, sides: Array, groups: Array) -> None:
+    def __init__(self, features: Array, subjects: Array, sides: Array, distance: Distance, groups: Array) -> None:
         self.images = np.bincount(groups)
         self.comparisons = [
             (hands.accepted(groups), np.bincount(groups, hands.missed))
-            for hands in _Hands.each_comparison(features, subjects, sides)
+            for hands in _Hands.each_comparison(features, subjects, sides, distance)
         ]
 
     def __call__(self, weights: Array) -> dict[tuple[str, str], Array]:

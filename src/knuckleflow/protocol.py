@@ -2,18 +2,27 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
 
 import numpy as np
 
 from knuckleflow.anatomy import Array
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.errors import InputError
+from knuckleflow.identification.needs import FOLDS, SVM_IMAGES, SVM_MOST_IMAGES
+from knuckleflow.images import View
 from knuckleflow.matching import MAX_IMAGES
 from knuckleflow.study.settings import Handedness
 
 _NO_SIDE = "its side is unknown; set the dataset's `side`, or give `metadata` a `side` column"
 _NO_SUBJECT = "its subject is unknown; set the dataset's `layout`, or give `metadata` a `subject` column"
 _NO_SPLIT = "it is in no split; give it a `split` or a `subject` in the metadata"
+
+
+def in_gallery(image: str, pattern: str) -> bool:
+    """Whether a glob covers an image's path, or the end of it. Letter case doesn't count, and `*` crosses folders."""
+    image, pattern = image.casefold(), pattern.replace("\\", "/").casefold()
+    return fnmatchcase(image, pattern) or fnmatchcase(image, f"*/{pattern}")
 
 
 class Protocol:
@@ -90,3 +99,44 @@ class Protocol:
         if len(images) > MAX_IMAGES:
             raise InputError(f"dataset {name}: matching takes up to {MAX_IMAGES:,} images, and it has {len(images):,}")
         return images
+
+    def describable(self, name: str, descriptor: str, smallest: tuple[int, int], view: View) -> Selection:
+        """The images whose identity is known, and that are large enough for a descriptor."""
+        images = self.datasets[name]
+        images = self._keep(name, images, images.has("subject"), "identification", _NO_SUBJECT)
+        if images.has("side").any():
+            images = self._keep(name, images, images.has("side"), "identification", _NO_SIDE)
+        heights, widths = view.shapes(images.column("height"), images.column("width"))
+        reason = f"it is too small for {descriptor}, which needs a width of {smallest[1]} and a height of {smallest[0]}"
+        return self._keep(name, images, (heights >= smallest[0]) & (widths >= smallest[1]), descriptor, reason)
+
+    def identifiable(
+        self, name: str, images: Selection, pattern: str | None, method: str
+    ) -> tuple[Array, Array | None]:
+        """The positions of the images that a method can use, and among those the mask of any gallery."""
+        names, (_, labels) = images.column("image"), np.unique(images.identities(), return_inverse=True)
+        gallery = np.array([not pattern or in_gallery(image, pattern) for image in names])
+        if pattern and (gallery.all() or not gallery.any()):
+            share = "every" if gallery.all() else "no"
+            raise InputError(
+                f"dataset {name}: `gallery: {pattern}` matches {share} image; their names are like {min(names)}"
+            )
+        enrolled, where = np.bincount(labels, gallery)[labels], " in the gallery" * bool(pattern)
+        used = np.ones(len(images), bool)
+        if method == "svm":
+            least = FOLDS if pattern else SVM_IMAGES
+            self._keep(
+                name, images, used := enrolled >= least, "an SVM", f"an SVM needs {least} images of its identity{where}"
+            )
+            if used.sum() > SVM_MOST_IMAGES:
+                raise InputError(
+                    f"dataset {name}: an SVM takes up to {SVM_MOST_IMAGES:,} images, and it has {used.sum():,}"
+                )
+        else:
+            reason = f"no other image of its identity is{where or ' there'}, so it is only an impostor"
+            self._keep(name, images, enrolled > (0 if pattern else 1), "a search", reason)
+        if len(set(labels[used & gallery])) < 2 or (pattern and not (used & ~gallery & (enrolled > 0)).any()):
+            raise InputError(
+                f"dataset {name}: {method} needs two identities or more{where}, and a probe of one of them"
+            )
+        return np.flatnonzero(used), gallery[used] if pattern else None

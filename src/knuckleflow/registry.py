@@ -20,7 +20,13 @@ DETECTORS = {
     "frcnn50": "knuckleflow.detectors.frcnn:FasterRcnn",
     "frcnn101": "knuckleflow.detectors.frcnn:FasterRcnn",
 }
-DESCRIPTORS = {"densenet201": "knuckleflow.descriptors.network:NetworkDescriptor"}
+DESCRIPTORS = {
+    "densenet201": "knuckleflow.descriptors.network:DenseNet201",
+    "elp-detached": "knuckleflow.descriptors.elp:Elp",
+    "elp-merged": "knuckleflow.descriptors.elp:MergedElp",
+    "elp-upright": "knuckleflow.descriptors.upright:UprightElp",
+    "lbp": "knuckleflow.descriptors.lbp:Lbp",
+}
 
 _imported: dict[str, tuple[Path | None, Path, str]] = {}  # a plug-in module's folder, its file, and that file's digest
 _importing = threading.RLock()

@@ -93,8 +93,11 @@ class Site:
         return [each for each in members if "knuckleflow.infra.child" in " ".join(each.cmdline())]
 
     def api(self, path, **body):
-        response = httpx.post(f"{self.prefect['PREFECT_API_URL']}/{path}", json=body, auth=tuple(LOGIN.split(":")))
-        return response.raise_for_status().json()
+        def answered():
+            response = httpx.post(f"{self.prefect['PREFECT_API_URL']}/{path}", json=body, auth=tuple(LOGIN.split(":")))
+            return response.status_code != 503 and response  # SQLite is busy, and Prefect asks its clients to repeat.
+
+        return until(answered).raise_for_status().json()
 
     def under_way(self):
         states = {"state": {"type": {"any_": ["RUNNING", "PENDING"]}}}

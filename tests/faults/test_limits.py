@@ -2,8 +2,6 @@
 
 import json
 
-import numpy as np
-
 from knuckleflow.report.results import Results
 
 STUDY = """
@@ -19,14 +17,11 @@ limits: [{metric: mean_iou, joint: pip, drop: 0.01}, {metric: suitable, floor: 5
 """
 
 
-def drift(lab, share, seed=0):
-    """Shift each labelled box by about this share of its width."""
-    rng, labels = (
-        np.random.default_rng(seed),
-        json.loads((lab.folder / "snapshots/boxes.json").read_text())["annotations"],
-    )
-    for label in labels:
-        label["bbox"][0] += label["bbox"][2] * share * rng.uniform(0.5, 1.5)
+def drift(lab, share, wobble=0):
+    """Shift each labelled box by a share of its width: by more for three subjects, and by less for the other three."""
+    labels = json.loads((lab.folder / "snapshots/boxes.json").read_text())["annotations"]
+    for number, label in enumerate(labels):
+        label["bbox"][0] += label["bbox"][2] * (share + (wobble if number < len(labels) / 2 else -wobble))
     (lab.folder / "tool.json").write_text(json.dumps([label | {"score": 0.9} for label in labels]))
 
 
@@ -40,7 +35,7 @@ def test_a_significant_drop_fails_the_night_and_noise_does_not(lab):
     lab.study(STUDY)
     drift(lab, 0.05)
     first, _ = night(lab)
-    drift(lab, 0.05, seed=1)
+    drift(lab, 0.05, wobble=0.02)
     second, found = night(lab)
     assert found == [(first, "noise")]
 

@@ -157,7 +157,7 @@ def test_an_image_of_unknown_side_is_named_and_left_out(lab):
         ("recipe: smoke", "recipe: smoke\ncluster: {class: absent.Cluster}", "is its package installed"),
         ("recipe", "recipes", "did you mean 'recipe'"),
         ("scans/images", "nowhere", "nowhere does not exist"),
-        ("scans/images", "scans/labels", "no hand images"),
+        ("scans/images", "scans/labels", "no images of this layout"),
         (", metadata: snapshots/metadata.csv", "", "side is unknown; set the dataset's `side`"),
         (", metadata: scans/metadata.csv", ", side: right, split: 2", "less than 1"),
         ("boxes: scans/labels", "boxes: empty.json", "no usable image for scoring localisation"),

@@ -12,7 +12,7 @@ from knuckleflow.metrics import bootstrap
 from knuckleflow.metrics.localisation import image_totals
 from knuckleflow.metrics.verification import eer_and_auc
 from knuckleflow.nights.comparison import compare
-from knuckleflow.nights.evidence import LocalisationEvidence, MatchingEvidence
+from knuckleflow.nights.evidence import MatchingEvidence, TotalsEvidence
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.root import Store
 
@@ -21,7 +21,7 @@ def located(shifts, first=0):
     """Evidence for images whose 100 px boxes are each off by some pixels."""
     truth = np.tile([0.0, 0, 100, 100], (len(shifts), 12, 1))
     totals = image_totals(truth, truth + np.reshape(shifts, (-1, 1, 1)) * [1, 0, 1, 0])
-    return LocalisationEvidence(pa.table({"image": [f"i{first + n}" for n in range(len(shifts))], **totals}), None)
+    return TotalsEvidence(pa.table({"image": [f"i{first + n}" for n in range(len(shifts))], **totals}), None)
 
 
 def figure(rows, part="pip", metric="mean_iou"):
@@ -96,7 +96,9 @@ def matched(store, features, name):
         "digest": [*map(digests.get, images)],
     }
     figures = json.dumps(matching_metrics(features, subjects, sides))
-    table = pa.table(columns, metadata={"parts": str(parts.folder.relative_to(store.root)), "figures": figures})
+    table = pa.table(
+        columns, metadata={"parts": str(parts.folder.relative_to(store.root)), "distance": "cosine", "figures": figures}
+    )
     return MatchingEvidence(table, store.root)
 
 
@@ -120,7 +122,7 @@ def test_matching_is_compared_on_the_shared_pairs(tmp_path):
 def test_resampled_matching_agrees_with_drawing_subjects_in_full():
     rng = np.random.default_rng(0)
     features, subjects, sides = hands(rng, 40, 1.2), people(40, 3), np.full(120, "left")
-    resampled = ResampledMatching(features, subjects, sides, np.repeat(range(40), 3))
+    resampled = ResampledMatching(features, subjects, sides, "cosine", np.repeat(range(40), 3))
     exact = {row["region"]: row for row in matching_metrics(features, subjects, sides)}
     for (region, metric), value in resampled(np.ones((1, 40))).items():
         assert value == pytest.approx(exact[region][metric], abs=0.005)

@@ -5,7 +5,7 @@ from knuckleflow.nights.limits import breaches
 from knuckleflow.report.results import Results
 from knuckleflow.study.operation import Cluster, Limit, seconds
 
-SOURCE = {"train": "a", "handedness": "m2", "detector": "wbf"}
+SOURCE = {"train": "a", "handedness": "m2", "detector": "wbf", "descriptor": None, "grid": None}
 LOCALISATION = [
     SOURCE | {"test": "b", "joint": "pip", "suitable": 0.9, "mean_iou": 0.7},
     SOURCE | {"test": "b", "joint": "mcp", "suitable": 0.8, "mean_iou": 0.6},
@@ -14,6 +14,18 @@ LOCALISATION = [
 MATCHING = [
     SOURCE | {"dataset": "b", "matcher": "m", "region": "hand", "eer": 0.1},
     SOURCE | {"dataset": "b", "matcher": "m", "region": "dip", "eer": None},
+]
+IDENTIFICATION = [
+    {
+        "dataset": "f",
+        "protocol": None,
+        "descriptor": "lbp",
+        "grid": 3,
+        "grid_columns": 3,
+        "method": "knn",
+        "accuracy": 0.7,
+        "eer": 0.01,
+    }
 ]
 CHANGE = SOURCE | {"dataset": "b", "baseline": "earlier", "matcher": None, "part": "pip", "verdict": "worse"}
 CHANGES = [
@@ -34,13 +46,15 @@ CHANGES = [
         ({"metric": "mean_iou", "drop": 0.03}, None),
         ({"metric": "eer", "region": "hand", "drop": 0.04}, "went from 0.0500 to 0.1000"),
         ({"metric": "eer", "region": "hand", "ceiling": 0.09}, "above its ceiling"),
+        ({"metric": "accuracy", "grid": 3, "floor": 0.8}, "accuracy (knn) of lbp at 3x3 on f is 0.7000"),
+        ({"metric": "eer", "descriptor": "lbp", "drop": 0}, "no figure matches"),
         ({"metric": "eer", "ceiling": 0.5}, "has no value"),
         ({"metric": "suitable", "floor": 0.5, "handedness": "m1"}, "no figure matches"),
         ({"metric": "suitable", "floor": 0.5, "detector": "points"}, "no figure matches"),
     ],
 )
 def test_limits(limit, expected):
-    found = breaches([Limit(**limit)], Results([], LOCALISATION, MATCHING, [], CHANGES))
+    found = breaches([Limit(**limit)], Results([], LOCALISATION, MATCHING, IDENTIFICATION, [], CHANGES))
     assert [expected in line for line in found] == ([True] if expected else [])
 
 

@@ -63,7 +63,7 @@ def test_the_first_writer_wins(store):
 def test_identical_tables_have_one_digest(store):
     digests = set()
     for version in (1, 2):
-        planned = partial(plan_table, store, replace(IDENTITY, version=version), lambda: pa.table({"a": [1]}))
+        planned = partial(plan_table, store, replace(IDENTITY, version=version), lambda _: pa.table({"a": [1]}))
         planned().shards[0].work(print)
         digests.add(planned().result.digest)
     assert len(digests) == 1

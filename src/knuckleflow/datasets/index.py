@@ -1,5 +1,6 @@
 """Reading a dataset's folder, metadata and labels into one table."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import pyarrow as pa
 from knuckleflow.datasets.coco import apply_coco
 from knuckleflow.datasets.fingerprints import Fingerprint, fingerprint_images
 from knuckleflow.datasets.keypoints import read_keypoints
-from knuckleflow.datasets.layouts import LAYOUTS
+from knuckleflow.datasets.layouts import LAYOUTS, SIZES
 from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.predictions import keyed_by_hash, read_predictions
 from knuckleflow.datasets.record import Record
@@ -45,11 +46,17 @@ def index_dataset(dataset: Dataset, memory: Path) -> Index:
     names = ImageNames({image: Record(image) for image in list_files(dataset.images, SUFFIXES, notes)}, notes)
     records = LAYOUTS[dataset.layout](dataset, names) if names.records else []
     if not records:
-        raise InputError(f"no hand images in {dataset.images}; looked for {', '.join(sorted(SUFFIXES))}")
+        raise InputError(f"no images of this layout in {dataset.images}; looked for {', '.join(sorted(SUFFIXES))}")
+    records = _with_enough(records, dataset.min_images, notes)
     prints, files_read = fingerprint_images(dataset.images, [record.image for record in records], memory)
     for image, record in names.records.items():
         _, record.sha256, record.width, record.height, problem = prints.get(image, _OUTSIDE_LAYOUT)
         record.problem, record.side = record.problem or problem, record.side or dataset.side
+        size = SIZES.get(dataset.layout or "")
+        if size and not record.problem and (record.width, record.height) != size:
+            record.problem = (
+                f"it is not {size[0]}x{size[1]} as {dataset.layout}'s are; for cut images use `layout: folders`"
+            )
 
     readable = [record for record in records if not record.problem]
     if not readable:
@@ -69,6 +76,22 @@ def index_dataset(dataset: Dataset, memory: Path) -> Index:
     left_out += [(record.image, record.problem) for record in records if record.problem]
     rows = [vars(record) | {"boxes": None if record.boxes is None else record.boxes.ravel()} for record in usable]
     return Index(pa.Table.from_pylist(rows, _SCHEMA), imported, left_out, notes, files_read)
+
+
+def _with_enough(records: list[Record], least: int, notes: list[str]) -> list[Record]:
+    """The images of subjects that have at least so many. The others are not part of the dataset, and aren't read."""
+    if least == 1:
+        return records
+    counts = Counter(record.subject for record in records if record.subject)
+    kept = [record for record in records if counts[record.subject or ""] >= least]
+    if not kept:
+        raise InputError(f"`min_images` is {least}, and no subject has more than {max(counts.values(), default=0)}")
+    if len(kept) < len(records):
+        subjects = len({record.subject for record in kept})
+        notes.append(
+            f"`min_images` keeps {subjects} of {len(counts)} subjects, and {len(kept)} of {len(records)} images"
+        )
+    return kept
 
 
 def _without_copies(records: Iterable[Record]) -> list[Record]:

@@ -1,13 +1,18 @@
-"""The folder layouts of public datasets: which files are dorsal hand photographs, and whose they are."""
+"""The folder layouts of public datasets: which files belong, and whose they are."""
 
+import unicodedata
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 from knuckleflow.datasets.metadata import apply_facts, choice, read_rows
 from knuckleflow.datasets.names import ImageNames
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
+from knuckleflow.images import View
 from knuckleflow.study.schema import Dataset
+
+FACE = View((78, 70, 172, 195), (84, 112))  # of an LFW image, as the face paper has it
 
 
 def plain(dataset: Dataset, names: ImageNames) -> list[Record]:
@@ -46,8 +51,33 @@ def hands_11k(dataset: Dataset, names: ImageNames) -> list[Record]:
     return [record for record in names.records.values() if record.image not in palms]
 
 
+def folders(dataset: Dataset, names: ImageNames) -> list[Record]:
+    """One folder per identity. Folders that hold all of the images, as an unpacked archive's does, don't count."""
+    paths = {image: PurePosixPath(image).parts[:-1] for image in names.records}
+    filed = [parts for parts in paths.values() if parts]
+    alike = takewhile(lambda level: len(set(level)) == 1, zip(*filed, strict=False))
+    shared = min(len(list(alike)), max(map(len, filed), default=1) - 1)
+    for image, parts in paths.items():
+        if len(below := parts[shared:]) > 1 and not dataset.identity_folder:
+            raise InputError(
+                f"{image} could be of '{below[0]}' or of '{below[-1]}'; set `identity_folder` to `top` or `parent`"
+            )
+        if below:
+            names.records[image].subject = unicodedata.normalize("NFC", below[-(dataset.identity_folder == "parent")])
+    return plain(dataset, names)
+
+
+def view_of(dataset: Dataset) -> View:
+    """What identification sees of a dataset's images."""
+    size = (dataset.resize.width, dataset.resize.height) if dataset.resize else None
+    return View(FACE.crop, size or FACE.size) if dataset.layout == "lfw" else View(size=size)
+
+
+SIZES = {"lfw": (250, 250)}  # of a layout's images, where its view rests on it
 LAYOUTS: dict[str | None, Callable[[Dataset, ImageNames], list[Record]]] = {
     None: plain,
     "polyu-hd": polyu_hd,
     "11k": hands_11k,
+    "lfw": folders,
+    "folders": folders,
 }

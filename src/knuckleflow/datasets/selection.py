@@ -49,6 +49,11 @@ class Selection:
         """The images' SHA-256s, which stand for their names inside the store."""
         return list(self.column("sha256"))
 
+    def identities(self) -> Array:
+        """Each image's subject, with its side if that is known: a person's two hands are two identities."""
+        pairs = zip(self.column("subject"), self.column("side"), strict=True)
+        return np.array([f"{subject} {side}" if side else subject for subject, side in pairs])
+
     def photos(self) -> list[Photo]:
         """The images as models see them: under M2, left hands are mirrored."""
         rows = zip(self.column("image"), self.hashes(), self.column("side"), strict=True)

@@ -1,1 +1,1 @@
-"""Feature vectors of knuckle crops."""
+"""Feature vectors of whole images and of knuckle crops."""

@@ -1,19 +1,23 @@
-"""How a hand's features are stored."""
+"""How features are stored."""
 
 import numpy as np
 import pyarrow as pa
 
 from knuckleflow.anatomy import KNUCKLES, Array
 
-# The features of each of the twelve knuckles, or null for a missed one.
-HAND = pa.list_(pa.list_(pa.float32()))
+IMAGE = pa.list_(pa.float32())
+HAND = pa.list_(IMAGE)  # the features of each of the twelve knuckles, or null for a missed one
+MOST_BYTES = 8 * 10**9  # One task holds all of a dataset's features, in one Arrow array of up to 2^31 values.
 
 
-def feature_array(hands: pa.ChunkedArray) -> Array:
-    """Features (hands, 12, length), NaN for a missed knuckle."""
-    knuckles = hands.combine_chunks().flatten()
+def feature_array(stored: pa.ChunkedArray) -> Array:
+    """Features (images, length), or (hands, 12, length) with NaN for a missed knuckle."""
+    vectors = stored.combine_chunks()
+    if not pa.types.is_list(stored.type.value_type):
+        return np.asarray(vectors.flatten()).reshape(len(stored), -1)
+    knuckles = vectors.flatten()
     found, values = np.asarray(knuckles.is_valid()), np.asarray(knuckles.flatten())
     length = len(values) // found.sum() if found.any() else 1
     features = np.full((len(found), length), np.nan, np.float32)
     features[found] = values.reshape(-1, length)
-    return features.reshape(len(hands), len(KNUCKLES), length)
+    return features.reshape(len(stored), len(KNUCKLES), length)

@@ -28,3 +28,27 @@ def curve_figures(false_match: Array, true_match: Array) -> tuple[float, float]:
     false_match, true_match = np.concatenate([[0], false_match, [1]]), np.concatenate([[0], true_match, [1]])
     eer = np.interp(0, false_match + true_match - 1, false_match)
     return float(eer), float(np.trapezoid(true_match, false_match))
+
+
+class DistanceCounts:
+    """Histograms of genuine and impostor distances, in a fixed 16 MB however many there are.
+
+    A bin is a float32 without its last nine bits: distances that differ by more than one part in 16,000 stay apart.
+    """
+
+    _DROPPED, _RANGE = 9, np.array([2.0**-32, 2.0**32], np.float32)
+
+    def __init__(self) -> None:
+        self._first, last = self._RANGE.view(np.int32) >> self._DROPPED
+        self._counts = np.zeros((2, last - self._first + 1), np.int64)
+
+    def add(self, genuine: Array, impostor: Array) -> None:
+        """Count more distances."""
+        for counts, distances in zip(self._counts, (genuine, impostor), strict=True):
+            bins = np.asarray(distances, np.float32).clip(*self._RANGE).view(np.int32) >> self._DROPPED
+            counts += np.bincount(bins - self._first, minlength=len(counts))
+
+    def eer(self) -> float:
+        """As `eer_and_auc` gives it, with the distances in a bin taken as tied."""
+        true_match, false_match = self._counts.cumsum(axis=1) / self._counts.sum(axis=1, keepdims=True)
+        return curve_figures(false_match, true_match)[0]

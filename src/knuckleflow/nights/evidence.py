@@ -13,16 +13,15 @@ import pyarrow as pa
 from knuckleflow import matching
 from knuckleflow.anatomy import Array
 from knuckleflow.descriptors.stored import feature_array
-from knuckleflow.metrics import localisation
 from knuckleflow.metrics.bootstrap import Statistic
 from knuckleflow.store.parts import find_rows
 
-Figure = tuple[str, str]  # a joint or region, and a metric
+Figure = tuple[str, str]  # a joint, region or method, and a metric
 Figures = dict[Figure, float | None]
 
 
-def _figures(rows: Iterable[dict[str, Any]], part: str, metrics: Iterable[str]) -> Figures:
-    return {(row[part], metric): row[metric] for row in rows for metric in metrics}
+def _figures(rows: Iterable[dict[str, Any]]) -> Figures:
+    return {(row["region"], metric): row[metric] for row in rows for metric in matching.METRICS}
 
 
 @dataclass(frozen=True)
@@ -48,14 +47,19 @@ class Evidence(ABC):
         """The figures on some images, when their groups are drawn anew."""
 
 
-class LocalisationEvidence(Evidence):
-    """The other columns are those of `image_totals`."""
+class TotalsEvidence(Evidence):
+    """For figures that are ratios of sums. Each image has a count in `PART_n`, and its totals in `PART_METRIC`."""
 
     def _totals(self, rows: Array) -> dict[str, Array]:
         return {name: self.column(name, rows) for name in self.table.column_names if name != "image"}
 
     def figures(self, rows: Array) -> Figures:
-        return _figures(localisation.summarise(self._totals(rows)), "joint", localisation.METRICS)
+        sums, figures = {name: values.sum() for name, values in self._totals(rows).items()}, {}
+        for name, total in sums.items():
+            part, _, metric = name.partition("_")
+            if metric != "n":
+                figures[part, metric] = float(total / sums[f"{part}_n"]) if sums[f"{part}_n"] else None
+        return figures
 
     def statistic(self, rows: Array, groups: Array) -> Statistic[Figure]:
         totals = self._totals(rows)
@@ -64,7 +68,7 @@ class LocalisationEvidence(Evidence):
 
         def resampled(weights: Array) -> dict[Figure, Array]:
             sums = dict(zip(totals, (weights @ by_group).T, strict=True))
-            return {(joint, metric): sums[f"{joint}_{metric}"] / sums[f"{joint}_n"] for joint, metric in known}
+            return {(part, metric): sums[f"{part}_{metric}"] / sums[f"{part}_n"] for part, metric in known}
 
         return resampled
 
@@ -72,15 +76,16 @@ class LocalisationEvidence(Evidence):
 class MatchingEvidence(Evidence):
     """The other columns are `subject`, `side`, and the `row` and `digest` of the features in the store.
 
-    The metadata names the folder of their `parts`, and holds the `figures` on all the images.
+    The metadata names the folder of their `parts` and their `distance`, and holds the `figures` on all the images.
     """
 
-    def _hands(self, rows: Array) -> tuple[Array, Array, Array]:
+    def _hands(self, rows: Array) -> tuple[Array, Array, Array, Any]:
         keys, folder = list(self.column("row", rows)), self.store / self.table.schema.metadata[b"parts"].decode()
         held = find_rows(folder, keys)
         if [held.digests.get(key) for key in keys] != list(self.column("digest", rows)):
             raise FileNotFoundError("its features are no longer in the store")
-        return feature_array(held.read(keys)), self.column("subject", rows), self.column("side", rows)
+        distance = self.table.schema.metadata[b"distance"].decode()
+        return feature_array(held.read(keys)), self.column("subject", rows), self.column("side", rows), distance
 
     def figures(self, rows: Array) -> Figures:
         whole = len(rows) == len(self.table)
@@ -89,12 +94,12 @@ class MatchingEvidence(Evidence):
             if whole
             else matching.matching_metrics(*self._hands(rows))
         )
-        return _figures(found, "region", matching.METRICS)
+        return _figures(found)
 
     def figures_of_new(self, rows: Array) -> Figures:
         """Every pair that has one of the images."""
         order = np.concatenate([rows, np.setdiff1d(np.arange(len(self.table)), rows)])
-        return _figures(matching.matching_metrics(*self._hands(order), len(rows)), "region", matching.METRICS)
+        return _figures(matching.matching_metrics(*self._hands(order), len(rows)))
 
     def statistic(self, rows: Array, groups: Array) -> Statistic[Figure]:
         return matching.ResampledMatching(*self._hands(rows), groups)

@@ -7,27 +7,33 @@ from knuckleflow.report.results import Results
 from knuckleflow.report.tables import figure_name
 from knuckleflow.study.operation import METRICS, Limit
 
+_KEYS = {"metric", "dataset", "train", "handedness", "detector", "matcher", "descriptor", "grid"}
 
-def _figures(results: Results, metric: str) -> Iterator[dict[str, Any]]:
+
+def _figures(results: Results, limit: Limit) -> Iterator[dict[str, Any]]:
+    """The figures that a limit can judge, with the columns of `changes`."""
+    metric = limit.metric
+    blank = dict.fromkeys(_KEYS) | {"metric": metric}
     for row in results.localisation:
-        if metric in row:
-            yield row | {"dataset": row["test"], "part": row["joint"], "metric": metric, "matcher": None}
+        if row.get(metric) is not None:  # Keypoints have no IoU, and an unlabelled joint has no figure.
+            yield blank | row | {"dataset": row["test"], "part": row["joint"]}
     for row in results.matching:
         if metric in row:
-            yield row | {"part": row["region"], "metric": metric}
+            yield blank | row | {"part": row["region"]}
+    for row in results.identification:
+        # Its EER is not compared between nights, so a drop alone would never be found.
+        if row.get(metric) is not None and (metric != "eer" or limit.ceiling is not None):
+            yield blank | row | {"part": row["method"]}
 
 
 def _covers(limit: Limit, row: dict[str, Any]) -> bool:
-    wanted = limit.model_dump(include={"metric", "dataset", "train", "handedness", "detector", "matcher"})
-    return all(value in (None, row[key]) for key, value in (wanted | {"part": limit.joint or limit.region}).items())
+    wanted = limit.model_dump(include=_KEYS) | {"part": limit.joint or limit.region or limit.method}
+    return all(value in (None, row[key]) for key, value in wanted.items())
 
 
 def _breaches(limit: Limit, results: Results) -> Iterator[str]:
     metric = limit.metric
-    # Keypoints have no IoU, and an unlabelled joint has no figure. An EER is unknown when knuckles weren't found.
-    rows = [
-        row for row in _figures(results, metric) if _covers(limit, row) and (row[metric] is not None or row["matcher"])
-    ]
+    rows = [row for row in _figures(results, limit) if _covers(limit, row)]
     if not rows and not (results.missing or results.skipped):
         yield f"no figure matches the limit {limit.model_dump(exclude_none=True)}"
     for row in rows:

@@ -33,7 +33,7 @@ def _moved(row: dict[str, Any]) -> dict[str, str]:
     metric, comparable = row["metric"], row["verdict"] != "not comparable"
     interval = " to ".join(figure_text(metric, row[end], "+") for end in ("low", "high") if row[end] is not None)
     return {
-        "detector": source_name(row),
+        "of": source_name(row),
         "figure": metric_name(row),
         "before": figure_text(metric, row["before"]),
         "after": figure_text(metric, row["after"]),
@@ -45,7 +45,7 @@ def _moved(row: dict[str, Any]) -> dict[str, str]:
 
 def _on_new_images(row: dict[str, Any]) -> dict[str, str]:
     return {
-        "detector": source_name(row),
+        "of": source_name(row),
         "figure": metric_name(row),
         "new images": str(row["new_images"]),
         "on them": figure_text(row["metric"], row["on_new_images"]),

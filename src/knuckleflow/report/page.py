@@ -6,15 +6,21 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from knuckleflow.report.changes import summarise_changes
+from knuckleflow.report.charts import Chart
 from knuckleflow.report.overlays import Overlay
 from knuckleflow.report.results import Results
 from knuckleflow.report.tables import sections
 
 
 def render_page(
-    title: str, detail: str, results: Results, notes: Sequence[str], overlays: Mapping[Any, list[Overlay]]
+    title: str,
+    detail: str,
+    results: Results,
+    notes: Sequence[str],
+    overlays: Mapping[Any, list[Overlay]],
+    charts: Mapping[Any, list[Chart]],
 ) -> str:
-    """Render a run. `overlays` is keyed like the sections that they belong to."""
+    """Render a run. `overlays` and `charts` are keyed like the sections that they belong to."""
     environment = Environment(
         loader=PackageLoader("knuckleflow.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -25,5 +31,6 @@ def render_page(
         notes=notes,
         sections=list(sections(results)),
         overlays=overlays,
+        charts=charts,
         changes=summarise_changes(results),
     )

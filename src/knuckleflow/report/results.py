@@ -37,13 +37,27 @@ _SCHEMAS = {
         (pa.int64(), "images genuine impostor"),
         (pa.bool_(), "train_model_labelled"),
     ),
+    "identification": _schema(
+        (pa.string(), "dataset protocol gallery descriptor"),
+        (pa.int64(), "grid grid_columns"),
+        (pa.string(), "method distance"),
+        (pa.int64(), "neighbours length images probes"),
+        (pa.float64(), "accuracy accuracy_sd rank1 eer accuracy_with_query"),
+        (pa.list_(pa.float64()), "cmc c gamma"),
+    ),
     "left_out": _schema((pa.string(), "dataset image reason")),
     "changes": _schema(
-        (pa.string(), "dataset train handedness detector matcher part metric baseline verdict"),
+        (pa.string(), "dataset train handedness detector matcher protocol descriptor part metric baseline verdict"),
+        (pa.int64(), "grid grid_columns"),
         (pa.float64(), "before after low high on_new_images"),
         (pa.int64(), "shared_images subjects new_images removed_images"),
     ),
 }
+
+
+def schema_of(table: str) -> pa.Schema:
+    """The columns of one of a run's tables."""
+    return _SCHEMAS[table]
 
 
 def write_rows(folder: Path, table: str, rows: Rows) -> None:
@@ -65,6 +79,7 @@ class Results:
     stages: Rows
     localisation: Rows
     matching: Rows
+    identification: Rows
     left_out: Rows
     changes: Rows
 

@@ -1,8 +1,9 @@
-"""The paper's tables as text, for the terminal and the page alike."""
+"""The papers' tables as text, for the terminal and the page alike."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from knuckleflow.anatomy import PAPER_WORDS
@@ -17,27 +18,31 @@ _METRICS = {
     "eer": "EER %",
     "auc": "AUC %",
     "fta": "FTA %",
+    "accuracy": "Accuracy %",
+    "rank1": "Rank-1 %",
+    "length": "Length",
 }
 _REGIONS = PAPER_WORDS | {"hand": "hand", "fused": "fused"}
 
 
 @dataclass(frozen=True)
 class Table:
-    """A detector on each row, and columns in groups."""
+    """What `heading` names on each row, and columns in groups."""
 
     title: str
     groups: dict[str, list[str]]
     rows: dict[str, list[str]]
+    heading: str = "detector"
 
 
 @dataclass(frozen=True)
 class Section:
-    """The tables of one training set, handedness and test set. `key` is those three, or None for matching."""
+    """Some tables. `key` finds their pictures: for localisation it is the training set, handedness and test set."""
 
     title: str
     detail: str
     tables: list[Table]
-    key: tuple[str | None, str, str] | None = None
+    key: tuple[str | None, ...] | None = None
 
 
 def grouped(rows: Rows, *columns: str) -> dict[Any, Rows]:
@@ -52,6 +57,8 @@ def figure_text(metric: str, value: float | None, sign: str = "") -> str:
     """A figure as tables show it. `sign` is "+" for a difference."""
     if value is None:
         return "-"
+    if metric == "length":
+        return str(value)
     return (
         f"{value:{sign}.3f}"
         if metric == "mean_iou"
@@ -79,8 +86,49 @@ def _training(row: Mapping[str, Any]) -> str:
     )
 
 
+def _grid(row: Mapping[str, Any]) -> str:
+    return f"{row['grid']}x{row['grid_columns']}" if row["grid"] else "-"
+
+
+def descriptor_name(row: Mapping[str, Any]) -> str:
+    """The descriptor and grid of a row of `identification`."""
+    return f"{row['descriptor']} at {_grid(row)}" if row["grid"] else row["descriptor"]
+
+
+def _by_grid(title: str, rows: Rows, metric: str) -> Table:
+    """Grids down and descriptors across, as the face paper has them."""
+    cells = {(_grid(row), row["descriptor"]): row[metric] for row in sorted(rows, key=lambda row: row["grid"] or inf)}
+    names = list(dict.fromkeys(row["descriptor"] for row in rows))
+    texts = {grid: [figure_text(metric, cells.get((grid, name))) for name in names] for grid, _ in cells}
+    return Table(title, {_METRICS[metric]: names}, texts, "grid")
+
+
+def _identification(results: Results) -> Iterator[Section]:
+    for key, rows in grouped(results.identification, "dataset", "protocol", "gallery").items():
+        (dataset, protocol, gallery), by_method = key, grouped(rows, "method")
+        knn, svm = by_method["knn",], by_method["svm",]
+        counts = " to ".join(map(str, sorted({extreme(row["images"] for row in rows) for extreme in (min, max)})))
+        how = f" The gallery is those that match {gallery}." if gallery else " A search leaves one out." * bool(knn)
+        splits = (
+            f" The SVM's accuracy is the mean over {len(svm[0]['c'])} stratified 80/20 splits."
+            if svm and not gallery
+            else ""
+        )
+        tables = [
+            _by_grid("Descriptor length (Table II)", rows, "length"),
+            _by_grid(f"Search by {knn[0]['neighbours'] if knn else 0}-NN (Table III)", knn, "accuracy"),
+            _by_grid("Classification by SVM (Table IV)", svm, "accuracy"),
+            _by_grid("Nearest neighbour", knn, "rank1"),
+            _by_grid("Equal error rate", knn, "eer"),
+        ]
+        title = f"Identification on {dataset}" + f", {protocol}" * bool(protocol)
+        yield Section(title, f"{counts} images.{how}{splits}", [table for table in tables if table.rows], key)
+
+
 def source_name(row: Mapping[str, Any]) -> str:
     """Whose figures a row of `changes` holds."""
+    if row["descriptor"]:
+        return f"{descriptor_name(row)} on {row['dataset']}" + f" ({row['protocol']})" * bool(row["protocol"])
     matcher = f" with {row['matcher']}" if row["matcher"] else ""
     training = f"trained on {row['train']}, " if row["train"] else ""
     return f"{row['detector']}{matcher} on {row['dataset']} ({training}{row['handedness'].upper()})"
@@ -88,7 +136,7 @@ def source_name(row: Mapping[str, Any]) -> str:
 
 def metric_name(row: Mapping[str, Any]) -> str:
     """Which figure a row of `changes` holds, in the words of the tables."""
-    return f"{_METRICS[row['metric']]}, {_REGIONS[row['part']]}"
+    return f"{_METRICS[row['metric']]}, {_REGIONS.get(row['part'], row['part'])}"
 
 
 def figure_name(row: Mapping[str, Any]) -> str:
@@ -125,3 +173,4 @@ def sections(results: Results) -> Iterator[Section]:
                 _table("Area under the ROC curve (Table 9)", rows, "region", {"auc": _REGIONS}),
             ],
         )
+    yield from _identification(results)

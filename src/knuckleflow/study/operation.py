@@ -12,6 +12,7 @@ _SPAN = r"(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|d
 
 # 1 where more is better, and -1 where less is.
 METRICS = {"suitable": 1, "mean_iou": 1, "fbb": 1, "hbb": 1, "qbb": 1, "eer": -1, "auc": 1, "fta": -1}
+METRICS |= {"accuracy": 1, "rank1": 1}
 
 
 def seconds(duration: Any) -> float:
@@ -77,12 +78,15 @@ class Cluster(Strict):
 class Limit(Strict):
     """Bounds on one metric, wherever the other keys match. A key that is left out matches everything."""
 
-    metric: Literal["suitable", "mean_iou", "fbb", "hbb", "qbb", "eer", "auc", "fta"]
+    metric: Literal["suitable", "mean_iou", "fbb", "hbb", "qbb", "eer", "auc", "fta", "accuracy", "rank1"]
     dataset: str | None = None
     train: str | None = None
     handedness: Handedness | None = None
     detector: str | None = None
     matcher: str | None = None
+    descriptor: str | None = None
+    grid: PositiveInt | None = None
+    method: Literal["knn", "svm"] | None = None
     joint: Literal["pip", "dip", "mcp"] | None = None
     region: Literal["pip", "dip", "mcp", "hand", "fused"] | None = None
     floor: Rate | None = None
@@ -96,6 +100,6 @@ class Limit(Strict):
             raise ValueError(f"a {wrong} on {self.metric} would fail its best results; give a `{bound}`")
         if getattr(self, bound) is None and self.drop is None:
             raise ValueError(f"a limit on {self.metric} needs a `{bound}` or a `drop`")
-        if self.joint and self.region:
-            raise ValueError("give either `joint` or `region`")
+        if sum(part is not None for part in (self.joint, self.region, self.method)) > 1:
+            raise ValueError("give only one of `joint`, `region` and `method`")
         return self

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from knuckleflow.study.settings import DescriptorSettings, DetectorSettings
+from knuckleflow.study.settings import DetectorSettings
 
 Recipe = Literal["full", "light", "smoke"]
 
@@ -58,8 +58,11 @@ _DETECTORS: dict[Recipe, dict[str, dict[str, Any]]] = {
         "frcnn101": _GROWN_RESNET101,
     },
 }
-_BACKBONES = {"densenet201": "densenet201.tv_in1k"}
-_CROP_SIZES: dict[Recipe, int] = {"full": 224, "light": 96, "smoke": 32}
+_DESCRIPTORS: dict[Recipe, dict[str, dict[str, Any]]] = {
+    "full": {},
+    "light": {"densenet201": {"size": 96}},
+    "smoke": {"densenet201": {"size": 32}},
+}
 
 
 def detector_settings(architecture: str, recipe: Recipe, overrides: Mapping[str, Any] = {}) -> DetectorSettings:
@@ -70,6 +73,6 @@ def detector_settings(architecture: str, recipe: Recipe, overrides: Mapping[str,
     return DetectorSettings.model_validate({**settings, **overrides, "architecture": architecture})
 
 
-def descriptor_settings(name: str, recipe: Recipe) -> DescriptorSettings:
-    """A descriptor's settings under a recipe."""
-    return DescriptorSettings(backbone=_BACKBONES[name], size=_CROP_SIZES[recipe])
+def descriptor_settings(kind: str, recipe: Recipe) -> dict[str, Any]:
+    """What a recipe changes in a descriptor's defaults."""
+    return _DESCRIPTORS[recipe].get(kind, {})

@@ -4,38 +4,42 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from knuckleflow import registry
 from knuckleflow.anatomy import Side
+from knuckleflow.descriptors.grids import Grid
 from knuckleflow.errors import unknown
+from knuckleflow.study.descriptors import DescriptorEntry, descriptor_entry
 from knuckleflow.study.operation import Cluster, Duration, Limit
 from knuckleflow.study.recipes import Recipe, detector_settings
-from knuckleflow.study.settings import DetectorSettings, ExistingPath, FusionSettings, Handedness, Strict
+from knuckleflow.study.settings import DetectorSettings, ExistingPath, FusionSettings, Handedness, Name, Strict
 
 FUSION = "wbf"
 
 
-def _safe_name(name: str) -> str:
-    """Names become parts of stage names and of paths."""
-    if not (0 < len(name) <= 100 and name[0].isalnum() and all(c.isalnum() or c in "._-+ " for c in name)):
-        raise ValueError(
-            f"'{name}' can't be a name: use up to 100 letters, digits and ._-+, starting with a letter or digit"
-        )
-    return name
-
-
-Name = Annotated[str, AfterValidator(_safe_name)]
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Names = Annotated[list[str], _ONE_OR_MORE, Field(min_length=1)]
+Descriptors = Annotated[list[DescriptorEntry], Field(min_length=1)]
+Method = Literal["knn", "svm"]
 Handednesses = Annotated[list[Handedness], _ONE_OR_MORE, Field(min_length=1)]
+
+
+class Size(Strict):
+    """In pixels."""
+
+    width: int = Field(ge=1, le=16_384)
+    height: int = Field(ge=1, le=16_384)
 
 
 class Dataset(Strict):
     """A folder of images, and the files that describe them."""
 
     images: ExistingPath
-    layout: Literal["11k", "polyu-hd"] | None = None
+    layout: Literal["11k", "polyu-hd", "lfw", "folders"] | None = None
+    identity_folder: Literal["top", "parent"] | None = None
+    min_images: PositiveInt = 1
+    resize: Size | None = None
     metadata: ExistingPath | None = None
     boxes: ExistingPath | None = None
     model_labelled: bool = False
@@ -67,7 +71,33 @@ class Matching(Strict):
     datasets: Names
     train: str | None = None
     handedness: Handednesses = Field(default=["m2"])
-    matchers: Names = Field(default=["densenet201"])
+    matchers: Descriptors
+
+    @model_validator(mode="after")
+    def _check_crops(self) -> Self:
+        for each in self.matchers:
+            if each.settings.size < (least := max(each.settings.smallest)):
+                raise ValueError(f"the window and grid of {each.name} need crops of {least} pixels; raise its `size`")
+        return self
+
+
+class Identification(Strict):
+    """Tables II to IV of the face paper: whole images, each looked for among the others or in a gallery."""
+
+    dataset: str
+    name: Name | None = None
+    descriptors: Descriptors
+    grids: Annotated[list[Grid], _ONE_OR_MORE] = []
+    methods: Annotated[list[Method], _ONE_OR_MORE, Field(min_length=1)] = Field(default=["knn"])
+    gallery: str | None = None
+    neighbours: int = Field(5, ge=1, le=100)
+    splits: int = Field(5, ge=1, le=100)
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    @property
+    def protocol(self) -> tuple[object, ...]:
+        """What entries must share to be shown in one table."""
+        return self.gallery, self.neighbours, self.splits, self.seed
 
 
 def _detector(entry: Any, recipe: Recipe) -> Any:
@@ -105,6 +135,7 @@ class Study(Strict):
     fusion: FusionSettings = FusionSettings()
     localisation: list[Localisation] = []
     matching: list[Matching] = []
+    identification: list[Identification] = []
     cluster: Cluster = Cluster()
     retries: int = Field(2, ge=0, le=20)
     time_limits: dict[str, Duration] = {}
@@ -117,6 +148,29 @@ class Study(Strict):
     def _apply_recipe(cls, entries: Any, info: ValidationInfo) -> Any:
         listed = entries if isinstance(entries, list) else [entries]
         return [_detector(entry, info.data.get("recipe", "full")) for entry in listed]
+
+    @field_validator("matching", "identification", mode="before")
+    @classmethod
+    def _expand_descriptors(cls, entries: Any, info: ValidationInfo) -> Any:
+        key, default = ("matchers", "densenet201") if info.field_name == "matching" else ("descriptors", [])
+
+        def expanded(entry: dict[str, Any]) -> dict[str, Any]:
+            listed = given if isinstance(given := entry.get(key, default), list) else [given]
+            return entry | {key: [descriptor_entry(each, info.data.get("recipe", "full")) for each in listed]}
+
+        return (
+            [expanded(entry) if isinstance(entry, dict) else entry for entry in entries]
+            if isinstance(entries, list)
+            else entries
+        )
+
+    @property
+    def used_datasets(self) -> dict[str, Dataset]:
+        """Those that some entry reads."""
+        used = {name for entry in self.localisation for name in (entry.train, *entry.test)}
+        used |= {name for entry in self.matching for name in (entry.train, *entry.datasets)}
+        used |= {entry.dataset for entry in self.identification}
+        return {name: dataset for name, dataset in self.datasets.items() if name in used}
 
     def members(self, train: str | None, dataset: str) -> list[str]:
         """Who gives boxes on a dataset: detectors (only trained ones without `train`), then imported predictions."""
@@ -134,18 +188,32 @@ class Study(Strict):
                 )
         imported = [name for dataset in self.datasets.values() for name in dataset.predictions]
         _check_known("member in fusion.weights", self.fusion.weights, [*detectors, *imported])
-        _check_known("matcher", [name for entry in self.matching for name in entry.matchers], registry.DESCRIPTORS)
+        matchers = [each for entry in self.matching for each in entry.matchers]
+        descriptors = [each for entry in self.identification for each in entry.descriptors]
+        for listed in (matchers, descriptors):
+            meanings = {each.name: each for each in listed}
+            if clash := next((each.name for each in listed if each != meanings[each.name]), None):
+                raise ValueError(f"two descriptors named '{clash}' have different settings; give each its own `name`")
         keypoints = [name for dataset in self.datasets.values() for name in dataset.keypoints]
         for limit in self.limits:
             _check_known("dataset in limits", (limit.dataset, limit.train), self.datasets)
             _check_known("detector in limits", [limit.detector], [FUSION, *detectors, *imported, *keypoints])
-            _check_known("matcher in limits", [limit.matcher], registry.DESCRIPTORS)
+            _check_known("matcher in limits", [limit.matcher], [each.name for each in matchers])
+            _check_known("descriptor in limits", [limit.descriptor], [each.name for each in descriptors])
         return self
 
     @model_validator(mode="after")
     def _check_entries(self) -> Self:
-        if not self.localisation and not self.matching:
-            raise ValueError("the study asks for nothing; add a `localisation` or a `matching` entry")
+        if not (self.localisation or self.matching or self.identification):
+            raise ValueError("the study asks for nothing; add a `localisation`, `matching` or `identification` entry")
+        _check_known("dataset", [entry.dataset for entry in self.identification], self.datasets)
+        protocols = {(entry.dataset, entry.name): entry.protocol for entry in self.identification}
+        for entry in self.identification:
+            if entry.protocol != protocols[entry.dataset, entry.name]:
+                raise ValueError(
+                    f"entries on {entry.dataset} differ in `gallery`, `neighbours`, `splits` or `seed`; "
+                    "give each a `name`"
+                )
         uses = [(entry.train, name, True) for entry in self.localisation for name in entry.test]
         uses += [(entry.train, name, False) for entry in self.matching for name in entry.datasets]
         for train, name, scored in uses:

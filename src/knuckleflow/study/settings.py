@@ -1,7 +1,7 @@
 """The settings that decide a stage's result. They go into its key as they are."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -11,11 +11,12 @@ from pydantic import (
     JsonValue,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
     ValidationInfo,
     model_validator,
 )
 
-from knuckleflow.errors import unknown
+from knuckleflow.errors import InputError, explain, unknown
 
 
 def _existing(path: Path, info: ValidationInfo) -> Path:
@@ -25,6 +26,16 @@ def _existing(path: Path, info: ValidationInfo) -> Path:
     return resolved
 
 
+def _safe_name(name: str) -> str:
+    """Names become parts of stage names and of paths."""
+    if not (0 < len(name) <= 100 and name[0].isalnum() and all(c.isalnum() or c in "._-+ " for c in name)):
+        raise ValueError(
+            f"'{name}' can't be a name: use up to 100 letters, digits and ._-+, starting with a letter or digit"
+        )
+    return name
+
+
+Name = Annotated[str, AfterValidator(_safe_name)]
 ExistingPath = Annotated[Path, AfterValidator(_existing)]
 Handedness = Literal["m1", "m2"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -34,6 +45,14 @@ class Strict(BaseModel):
     """A model whose unknown keys are errors that suggest the nearest known one."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> Self:
+        """From a caller's keyword arguments. A mistake in them is an `InputError`."""
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            raise InputError(explain(error)) from error
 
     @model_validator(mode="before")
     @classmethod
@@ -63,13 +82,6 @@ class DetectorSettings(Strict):
     proposals: PositiveInt = 100
     seed: int = Field(0, ge=0)
     options: dict[str, JsonValue] = {}
-
-
-class DescriptorSettings(Strict):
-    """The network that describes a knuckle, and the side of the square crop that it sees."""
-
-    backbone: str
-    size: int = Field(ge=32, le=1024)
 
 
 class FusionSettings(Strict):

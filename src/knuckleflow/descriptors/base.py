@@ -1,0 +1,49 @@
+"""What every descriptor provides. Its fields are its settings, and go into its stages' keys."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import Field
+
+from knuckleflow.anatomy import Array
+from knuckleflow.distances import Distance
+from knuckleflow.study.settings import Strict
+
+if TYPE_CHECKING:
+    from knuckleflow.hardware import Precision
+
+# Gives float32 (n, length) for n images, each grey (height, width) or RGB (height, width, 3), of 8 or 16 bits.
+Describer = Callable[[Sequence[Array]], Array]
+
+
+class Descriptor(Strict, ABC):
+    """Importing one must not import torch: a study is checked without it."""
+
+    distance: ClassVar[Distance]
+    uses_gpu: ClassVar[bool] = False
+    exact: ClassVar[bool] = True  # whether it gives the same features in every precision
+    named: ClassVar[tuple[str, ...]] = ()  # the fields that numbers after its name give, as in `lbp-24-3`
+
+    size: int = Field(96, ge=16, le=1024)  # the side of a knuckle's square crop
+
+    @property
+    @abstractmethod
+    def length(self) -> int:
+        """How many numbers describe an image."""
+
+    @property
+    def smallest(self) -> tuple[int, int]:
+        """The least height and width of an image."""
+        return 1, 1
+
+    @abstractmethod
+    def describer(self, precision: "Precision") -> Describer:
+        """Get ready to describe images, on a GPU if it uses one and there is one."""
+
+    def check(self) -> None:
+        """Raise `InputError` now for what would make `describer` fail."""
+
+    def code_maps(self, image: Array) -> dict[str, Array]:
+        """Pictures of what it sees, from 0 to 1 or NaN, by their titles."""
+        return {}

@@ -1,0 +1,1 @@
+"""Telling whose an image is from its features: the face paper's search and classification."""
