@@ -180,7 +180,7 @@ def verify(store: Store = DEFAULT_STORE) -> None:
         "\n".join([*found.faults, f"Checked {found.checked} outputs, parts and runs. Faults: {len(found.faults)}."])
     )
     if found.faults:
-        typer.echo("A run computes damaged stages and parts again if it needs them, and `gc` frees the rest.")
+        typer.echo("A run computes damaged stages and parts again if it needs them, and `gc` removes them.")
         raise typer.Exit(1)
 
 

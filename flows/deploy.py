@@ -1,19 +1,21 @@
 """The functions behind `knuckleflow deploy` and `knuckleflow ui`. Both stay up to start what Prefect asks for."""
 
+import asyncio
 import socket
 import webbrowser
+from datetime import datetime
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from prefect import get_client, serve
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
+from prefect.server.schemas.schedules import CronSchedule as ServerSchedule
 from prefect.types.entrypoint import EntrypointType
-from pydantic import ValidationError
 
 from knuckleflow.errors import InputError
 from knuckleflow.flows import study as study_module
@@ -57,14 +59,17 @@ def ui(store: str | Path = DEFAULT_STORE, *, browser: bool = True, port: int = 0
         _serve(opened, browser=browser)
 
 
-def _schedule(cron: str, timezone: str) -> CronSchedule:
+def _first_night(cron: str, timezone: str) -> datetime:
     if timezone not in available_timezones():
         nearest = get_close_matches(timezone, available_timezones(), n=1, cutoff=0.5) or ["Europe/London"]
         raise InputError(f"--timezone: '{timezone}' is no IANA time zone; give a name such as {nearest[0]}, or UTC")
     try:
-        return CronSchedule(cron=cron, timezone=timezone)
-    except ValidationError as error:
-        raise InputError(f"--cron: '{cron}' is not a cron expression; '0 2 * * *' is 02:00 every night") from error
+        dates = asyncio.run(ServerSchedule(cron=cron, timezone=timezone).get_dates(n=1))
+        return dates[0].astimezone(ZoneInfo(timezone))
+    except Exception as error:
+        raise InputError(
+            f"--cron: '{cron}' is not a cron expression that ever fires; '0 2 * * *' is 02:00 every night"
+        ) from error
 
 
 def _check_name(name: str, request: Request) -> None:
@@ -91,10 +96,8 @@ def deploy(
     port: int = 0,
 ) -> None:
     """Run a study on a schedule until interrupted, which pauses it. A night that would overlap is cancelled."""
-    schedule, request = (
-        _schedule(cron, timezone),
-        Request.of(study, store, recipe=recipe, cluster=cluster, workers=workers),
-    )
+    first, schedule = _first_night(cron, timezone), CronSchedule(cron=cron, timezone=timezone)
+    request = Request.of(study, store, recipe=recipe, cluster=cluster, workers=workers)
     graph = prepare(request).graph  # Bad input shows now, and not in the night.
     name = name or graph.study.name
     if set(name) & set("/%&><"):
@@ -102,7 +105,7 @@ def deploy(
     one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
     with prefect_server(graph.store.prefect_home, port):
         _check_name(name, request)
-        print(f"{FLOW}/{name} runs at '{cron}', {timezone} time.", flush=True)
+        print(f"{FLOW}/{name} runs at '{cron}', {timezone} time: next on {first:%a %Y-%m-%d at %H:%M}.", flush=True)
         nightly = _deployment(
             name, schedules=[schedule], parameters=request.parameters(), concurrency_limit=one_at_a_time
         )

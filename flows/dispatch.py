@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -66,6 +66,7 @@ class Job:
     edges: list[State[Any]]
     future: Any = None
     submissions: int = 0
+    gpu: bool = False  # whether it asked for one
     worker: str | None = None  # where it is at work
     unended: int = 0  # how often it has started without being heard to end
 
@@ -103,15 +104,18 @@ class Dispatcher:
         """A local cluster starts with the first shard, so an unchanged night has none."""
         client = self._connect()
         client.subscribe_topic(TOPIC, lambda event: self._news.put(tuple(event[1])))
-        self._has_gpus = any(worker["resources"].get(GPU) for worker in present_workers(client).values())
+        self._look(client)
         self._watched = time.monotonic()
         return client
 
+    def _look(self, client: PrefectDaskClient) -> Mapping[str, Mapping[str, Any]]:
+        """The workers that are there now. Once one has offered a GPU, networks ask for one."""
+        workers = present_workers(client)
+        self._has_gpus |= any(worker["resources"].get(GPU) for worker in workers.values())
+        return workers
+
     def _time_limit(self, stage: Stage) -> float | None:
         return min((limit for glob, limit in self.study.time_limits.items() if matches(stage.name, glob)), default=None)
-
-    def _needs_gpu(self, job: Job) -> bool:
-        return self._has_gpus and job.stage.uses_gpu
 
     def submit(self, job: Job) -> None:
         """Send a job off. Even if that fails, `ended` will yield it."""
@@ -119,7 +123,7 @@ class Dispatcher:
         isolated = stage.isolated or self._time_limit(stage) is not None  # Only a process can really be stopped.
         errand = Errand(key, stage.name, job.shard, stage.store.lock(job.shard.key), isolated, code_version())
         client = self._client
-        self.jobs[key], job.submissions = job, job.submissions + 1
+        self.jobs[key], job.submissions, job.gpu = job, job.submissions + 1, self._has_gpus and stage.uses_gpu
         try:
             job.future = client.submit(
                 named_task(job.name, errand, self.study.retries),
@@ -127,7 +131,7 @@ class Dispatcher:
                 wait_for=job.edges,
                 return_type="state",
                 key=key,
-                resources={GPU: 1} if self._needs_gpu(job) else None,
+                resources={GPU: 1} if job.gpu else None,
             )
             job.future.add_done_callback(lambda _: self._news.put((key, "done", None)))
         except Exception as error:
@@ -185,7 +189,7 @@ class Dispatcher:
         """Stop stages that are out of time, and jobs that no worker can take."""
         elapsed, self._watched = time.monotonic() - self._watched, time.monotonic()
         try:
-            workers = present_workers(self._client)
+            workers = self._look(self._client)
         except Exception:
             workers = {}
         at_work = [job for job in self.jobs.values() if job.worker in workers]
@@ -196,7 +200,7 @@ class Dispatcher:
                 yield from self._stop(lambda job, name=name: job.stage.name == name, reason)  # type: ignore[misc]
         busy = {job.worker for job in at_work}
         free = [worker for address, worker in workers.items() if worker["status"] == "running" or address in busy]
-        for gpu, job in {self._needs_gpu(job): job for job in self.jobs.values()}.items():
+        for gpu, job in {job.gpu: job for job in self.jobs.values()}.items():
             before = self._starved[gpu]
             self._starved[gpu] = (
                 0 if any(not gpu or worker["resources"].get(GPU) for worker in free) else before + elapsed
@@ -206,4 +210,4 @@ class Dispatcher:
                 self._hear(job, "warning", f"Waiting: {lack}")
             if self._starved[gpu] > self.study.cluster.wait:
                 reason = f"for {self.study.cluster.wait:g} s, {lack}"
-                yield from self._stop(lambda job, gpu=gpu: self._needs_gpu(job) == gpu, reason)  # type: ignore[misc]
+                yield from self._stop(lambda job, gpu=gpu: job.gpu == gpu, reason)  # type: ignore[misc]

@@ -19,6 +19,7 @@ from knuckleflow.flows.dispatch import Dispatcher, Ended, Job, named_task
 from knuckleflow.flows.journal import Journal, Outcome, within
 from knuckleflow.flows.preflight import Prepared
 from knuckleflow.flows.reasons import why
+from knuckleflow.flows.states import Cancellation
 from knuckleflow.flows.terminal import Monitor
 from knuckleflow.tasks.stage import Plan, Stage
 
@@ -61,6 +62,8 @@ class Execution:
         self.outcomes = journal.outcomes = {
             name: Outcome(name, "skipped" if name in unchosen else "waiting") for name in self.graph.names()
         }
+        for name, stage in self._unconsidered.items():
+            self.outcomes[name].forced = stage.store.forced
 
     def run(self) -> None:
         """Run every stage that can be. A failure blocks only what depends on it."""
@@ -69,13 +72,14 @@ class Execution:
             outcome.seconds, outcome.images_computed = indexed.seconds, indexed.files_read
             outcome.uses = within(self.graph.store, indexed.uses)
             self._record(outcome, "computed", [])
+        cancellation = Cancellation()
         while True:
             for stage in list(self._unconsidered.values()):
                 self._consider(stage)
             if not self._dispatcher.jobs:
                 return
             while not any([self._collect(ended) for ended in self._dispatcher.ended()]):  # noqa: C419  (Each is needed.)
-                pass
+                cancellation.check()
 
     def run_here(self, name: str, work: Callable[[], None], upstream: Iterable[str]) -> None:
         """Run a stage in the flow's process, whatever has failed before it."""

@@ -27,6 +27,7 @@ class Outcome:
     state: str = "waiting"
     seconds: float = 0.0
     images_computed: int = 0
+    forced: int = 0
     why: str | None = None
     error: str | None = None
     traceback: str | None = None

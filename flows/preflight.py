@@ -66,26 +66,33 @@ def machine_for(study: Study, request: Request, fastest: Any, gpus: int) -> Mach
     )
 
 
-def outline(request: Request, *, ask_hardware: bool = False) -> Prepared:
-    """Read a study and its datasets. Without `ask_hardware` it imports no torch."""
+def outline(request: Request, *, for_run: bool = False) -> Prepared:
+    """Read a study and its datasets. Unless it is `for_run`, it imports no torch and forces no index."""
     study = _read_study(request)
     store = Store.open(Path(request.store))
     store.check_space()
     indexes = {
-        name: index(name, dataset, store, afresh=any(matches(f"index/{name}", pattern) for pattern in request.force))
+        name: index(
+            name, dataset, store, afresh=for_run and any(matches(f"index/{name}", pattern) for pattern in request.force)
+        )
         for name, dataset in study.used_datasets.items()
     }
-    hardware = _this_machine() if ask_hardware and study.cluster.local else (_last_precision(store, study.name), 0)
+    hardware = _this_machine() if for_run and study.cluster.local else (_last_precision(store, study.name), 0)
     graph = Graph(study, store, indexes, machine_for(study, request, *hardware))
-    matching_stages(graph, study.time_limits, "time_limits")
+    matching_stages(graph.stages, study.time_limits, "time_limits")
     history = History(store.runs(study.name))
-    history.baselines(study.baseline, study.recipe, before="")
+    history.baselines(study.baseline, request.study, study.recipe, before="")
+    last = history.runs[0].record.request["study"] if history.runs else request.study
+    if Path(last).is_file() and not Path(last).samefile(request.study):
+        graph.protocol.notes[
+            f"This study shares its name, and so its runs, with {last}. A `name` of its own parts them."
+        ] = None
     return Prepared(request, graph, choose(graph, request, history), history)
 
 
 def prepare(request: Request) -> Prepared:
     """Read a study and its datasets, and check that the chosen stages can run."""
-    prepared = outline(request, ask_hardware=True)
+    prepared = outline(request, for_run=True)
     graph = prepared.graph
     if kind := graph.study.cluster.kind:
         from knuckleflow.infra.cluster import cluster_class

@@ -23,7 +23,6 @@ class _Report:
         self.trials, self.done = list(self.graph.trials.values()), execution.results
         left_out = [dict(zip(("dataset", "image", "reason"), entry, strict=True)) for entry in self.graph.left_out()]
         self.tables = Results([], [], [], [], left_out, [])
-        self.uncompared: list[str] = []
 
     def results(self) -> Results:
         """The tables, with the stages that are over."""
@@ -31,10 +30,7 @@ class _Report:
         return replace(self.tables, stages=[row for row in rows if row["state"] not in ("waiting", "running")])
 
     def judge(self) -> None:
-        broken = breaches(self.graph.study.limits, self.results())
-        if any(limit.drop is not None for limit in self.graph.study.limits):
-            broken += self.uncompared  # A drop could hide there.
-        if broken:
+        if broken := breaches(self.graph.study.limits, self.results()):
             raise StageError("\n".join(broken))
 
     def write(self) -> None:
@@ -43,7 +39,9 @@ class _Report:
         lineups = list(graph.lineups.values())
         identification = [row for _, row, _ in finished(lineups, self.done)]
         self.tables = replace(self.tables, localisation=localisation, matching=matching, identification=identification)
-        changes, self.uncompared = compare_runs(graph.store, folder, self.baselines, self.trials, lineups, self.done)
+        changes, uncompared = compare_runs(
+            graph.store, folder, self.baselines, bool(graph.study.baseline), self.trials, lineups, self.done
+        )
         self.tables = replace(self.tables, changes=changes)
         publish_tables(graph.study.name, self.results())
         if graph.study.limits:  # Inside the report, since the page opens with their verdict.
@@ -52,7 +50,7 @@ class _Report:
         write_answers(folder / "answers.parquet", lineups, self.done)
         how = f"recipe {graph.study.recipe}, {graph.machine.precision}"
         how += f", fusion by {graph.study.fusion.method}" * bool(self.trials)
-        notes, overlays = [*self.uncompared, *graph.notes()], draw_overlays(self.trials, self.done)
+        notes, overlays = [*uncompared, *graph.notes()], draw_overlays(self.trials, self.done)
         page = render_page(
             graph.study.name,
             f"Run {folder.name}, {how}.",

@@ -21,7 +21,7 @@ def _as_flow(prepared: Prepared) -> Run:
     from prefect.states import Pending
 
     from knuckleflow.flows.deploy import on_demand
-    from knuckleflow.flows.states import HISTORY_SECONDS
+    from knuckleflow.flows.states import HISTORY_SECONDS, RunCancelled, close_stale_runs
     from knuckleflow.flows.study import already_prepared, flow
     from knuckleflow.infra.server import prefect_server, ui_address
 
@@ -37,12 +37,14 @@ def _as_flow(prepared: Prepared) -> Run:
             error = raised
         finally:
             already_prepared.reset(token)
+            close_stale_runs(store)  # Prefect refuses a final state from a flow that was cancelled at its very end.
             for sender in (APILogWorker, EventsWorker):  # Left to the exit, they would find the server gone.
                 sender.drain_all(HISTORY_SECONDS)
     for run in read_runs(store.runs(prepared.graph.study.name)):
-        # With its tables written, a run stands even if its server has gone.
-        if run.record.flow_run == str(flow_run.id) and "changes.parquet" in run.record.files:
-            return run
+        if run.record.flow_run == str(flow_run.id):
+            if "changes.parquet" in run.record.files:  # With its tables written, it stands even if its server has gone.
+                return run
+            error = RunCancelled(run.record.error) if run.state == "cancelled" else error
     raise error or RuntimeError("the flow ended without results")
 
 

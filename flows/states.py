@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator
 from typing import Any
 from uuid import UUID
 
-from prefect import get_client
+from prefect import get_client, runtime
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import TERMINAL_STATES, State
-from prefect.states import Completed, Crashed, Failed
+from prefect.states import Cancelled, Completed, Crashed, Failed
 
 from knuckleflow.flows.artifacts import best_effort
 from knuckleflow.store.root import Store
@@ -19,13 +19,37 @@ from knuckleflow.store.runs import Run
 FLOW = "knuckleflow"
 HISTORY_SECONDS = 30
 logger = logging.getLogger(__name__)
-_PAGE = 200
+_PAGE, _ASK_SECONDS = 200, 5
 _UNDER_WAY = {"type": {"any_": ["PENDING", "SCHEDULED", "RUNNING", "CANCELLING"]}}
 _GONE = "Its process ended without a word."
 
 
+class RunCancelled(InterruptedError):
+    """Someone chose Cancel in the UI."""
+
+
+class Cancellation:
+    """Prefect can stop only a process that it started, so a flow that `run` started must ask."""
+
+    def __init__(self) -> None:
+        self._asked = time.monotonic()
+
+    def check(self) -> None:
+        """Raise `RunCancelled` if this flow run is. It asks every few seconds."""
+        if time.monotonic() - self._asked < _ASK_SECONDS:
+            return
+        state = None
+        with best_effort(), get_client(sync_client=True) as client:
+            state = client.read_flow_run(runtime.flow_run.id).state
+        self._asked = time.monotonic()
+        if state and (state.is_cancelling() or state.is_cancelled()):
+            raise RunCancelled("the run was cancelled in the Prefect UI")
+
+
 def flow_state(run: Run) -> State[Any]:
     """The state of the flow of a run that is over."""
+    if run.state == "cancelled":
+        return Cancelled(message=run.record.error)
     if run.state == "interrupted":
         return Crashed(message=_GONE)
     return Failed(message=run.record.error) if run.state == "failed" else Completed(message=f"Results: {run.folder}")

@@ -22,7 +22,7 @@ from knuckleflow.flows.journal import Journal, within
 from knuckleflow.flows.preflight import Prepared, machine_for, prepare
 from knuckleflow.flows.reporting import report
 from knuckleflow.flows.request import Request
-from knuckleflow.flows.states import FLOW, await_history, close_stale_runs, flow_state
+from knuckleflow.flows.states import FLOW, RunCancelled, await_history, close_stale_runs, flow_state
 from knuckleflow.flows.terminal import Monitor, new_console
 from knuckleflow.infra.cluster import admitted, local_cluster, outside_cluster
 from knuckleflow.infra.server import server_settings
@@ -93,7 +93,9 @@ def _carry_out(prepared: Prepared, run: Run, journal: Journal, flow_run: FlowRun
             run.save()
             execution = Execution(replace(prepared, graph=graph), started, run.folder, journal, monitor, connect)
             execution.run()
-            results = report(execution, prepared.history.baselines(study.baseline, study.recipe, run.night))
+            results = report(
+                execution, prepared.history.baselines(study.baseline, prepared.request.study, study.recipe, run.night)
+            )
             failures = [f"{row['stage']}: {row['error']}" for row in results.stages if row["state"] == "failed"]
             record.state = "failed" if failures else "partial" if results.skipped else "completed"
             record.error = "\n".join(failures) or None
@@ -136,7 +138,10 @@ def _study_flow(
             with best_effort(), get_client(sync_client=True) as client:
                 client.update_flow_run(flow_run.id, name=f"{name}/{run.name}")
             close_stale_runs(opened)
-            _carry_out(prepared or prepare(request), run, journal, flow_run)
+            try:
+                _carry_out(prepared or prepare(request), run, journal, flow_run)
+            except RunCancelled as error:
+                record.state, record.error = "cancelled", str(error)
     finally:
         close_stale_runs(opened, ending=str(flow_run.id))
     return flow_state(run)

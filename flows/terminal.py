@@ -152,4 +152,5 @@ def show_results(console: Console, results: Results, folder: Path) -> None:
     for row in results.stages:
         if row["state"] == "failed":
             console.print(f"Failed: {row['stage']}: {row['error']}", style=_STYLES["failed"], soft_wrap=True)
-    console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
+    page = folder / "report.html"
+    console.print(f"Report: {page}" if page.exists() else f"Tables: {folder}", soft_wrap=True)

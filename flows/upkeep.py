@@ -1,6 +1,7 @@
 """The functions behind `knuckleflow verify` and `knuckleflow gc`."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from knuckleflow.errors import InputError
 from knuckleflow.flows.request import DEFAULT_STORE
 from knuckleflow.nights.history import DONE, stage_rows
 from knuckleflow.report.results import read_rows
-from knuckleflow.store.damage import Verification, verify_store
+from knuckleflow.store.damage import Verification, damage, verify_store
 from knuckleflow.store.garbage import find_garbage, remove, size_of
 from knuckleflow.store.root import Store
 from knuckleflow.store.runs import LATEST, Run, read_runs, run_folders
@@ -44,20 +45,25 @@ def _unreadable(folder: Path, error: Exception) -> InputError:
 
 def _kept(runs: list[Run], keep: int | None) -> list[Run]:
     """Everything since the `keep`th last complete run, and the runs that are live, pinned or `latest`."""
-    complete = [number for number, run in enumerate(runs) if run.record.state == "completed"]
-    recent = runs[: complete[keep - 1] + 1] if keep and len(complete) >= keep else runs
+    recent, complete = [], Counter[str | None]()
+    for run in runs:
+        file = run.record.request["study"] if Path(run.record.request["study"]).is_file() else None
+        if not keep or complete[file] < keep:  # Two files may share a name, and one must not push out the other.
+            recent.append(run)
+            complete[file] += run.record.state == "completed"
     pinned = {run.record.study.get("baseline") for run in recent}
     for file in {run.record.request["study"] for run in recent}:
         with suppress(InputError):  # The file may have gained a baseline since its last run, or be gone.
             pinned.add(pinned_baseline(Path(file)))
     pinned |= {run.folder.with_name(LATEST).resolve().name for run in runs[:1]}
-    return recent + [run for run in runs[len(recent) :] if run.name in pinned or run.live]
+    pinned |= {run.name for run in recent}
+    return [run for run in runs if run.name in pinned or run.live]
 
 
 def gc(
     store: str | Path = DEFAULT_STORE, *, keep: int | None = None, delete: bool = False, spare: float = 3600
 ) -> dict[Path, int]:
-    """Find what no kept run needs, and with `delete` remove it. Gives the bytes of each path in the store.
+    """Find what is damaged or no kept run needs, and with `delete` remove it. Gives the bytes of each path.
 
     Every run is kept, or with `keep` each study's last so many complete runs and all after them. Whatever was written
     or used in the last `spare` seconds stays, and so does whatever was since a live run began.
@@ -81,6 +87,7 @@ def gc(
                 raise _unreadable(run.folder, error) from error
             if run.live:  # Its datasets were indexed before it was recorded.
                 cutoff = min(cutoff, run.record.started.timestamp() - 3600)
+    needed -= {result for result in needed.intersection(opened.results()) if damage(opened, result)}
     sizes = {path: size_of(path) for path in (*dropped, *find_garbage(opened, needed, cutoff))}
     if delete:
         sizes = {

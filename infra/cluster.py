@@ -3,6 +3,7 @@
 import logging
 import os
 import pkgutil
+import signal
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -34,12 +35,14 @@ _LOCAL_OPTIONS = {
 }
 
 
-class _OneGpuEach(WorkerPlugin):
+class _LocalWorker(WorkerPlugin):
     def __init__(self, gpus: list[str]) -> None:
         self.gpus = gpus
 
     def setup(self, worker: Worker) -> None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus[int(str(worker.name))]
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the flow, which then closes its workers.
+        if self.gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus[int(str(worker.name))]
 
 
 @contextmanager
@@ -71,8 +74,7 @@ def local_cluster(workers: int | None, gpus: int) -> Iterator[PrefectDaskClient]
         LocalCluster(n_workers=workers, scheduler_kwargs={"dashboard": False}, **options) as cluster,
         PrefectDaskClient(cluster, set_as_default=False) as client,
     ):
-        if gpus:
-            client.register_plugin(_OneGpuEach(visible.split(",")[:gpus]))
+        client.register_plugin(_LocalWorker(visible.split(",")[:gpus]))
         yield client
 
 

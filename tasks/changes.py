@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from knuckleflow.anatomy import Array
 from knuckleflow.datasets.selection import Selection
-from knuckleflow.nights.comparison import compare
+from knuckleflow.nights.comparison import compare, without_baseline
 from knuckleflow.nights.evidence import Evidence, MatchingEvidence, TotalsEvidence
 from knuckleflow.report.results import Rows, schema_of
 from knuckleflow.store.atomic import replacing
@@ -73,6 +73,7 @@ def compare_runs(
     store: Store,
     folder: Path,
     baselines: Sequence[Run],
+    pinned: bool,
     trials: Iterable[Trial],
     lineups: Iterable[Lineup],
     results: Mapping[str, Any],
@@ -84,16 +85,17 @@ def compare_runs(
         name = f"evidence/{stage}.parquet"
         with replacing(folder / name) as temporary:
             pq.write_table(after.table, temporary)
-        if baseline := next((run for run in baselines if name in run.record.files), None):
-            try:
-                if damage := file_damage(baseline.folder / name, baseline.record.files[name]):
-                    raise FileNotFoundError(f"its {name} {damage}")
-                before = type(after)(pq.ParquetFile(baseline.folder / name).read(), store.root)
-                rows = compare(before, after, subjects)
-                changes += [
-                    dict.fromkeys(schema_of("changes").names) | source | row | {"baseline": baseline.name}
-                    for row in rows
-                ]
-            except FileNotFoundError as error:
-                problems.append(f"{stage} can't be compared with the run {baseline.name}: {error}")
+        baseline = next((run for run in baselines if pinned or name in run.record.files), None)
+        if baseline is None:
+            continue
+        try:
+            if damage := file_damage(baseline.folder / name, baseline.record.files.get(name, "")):
+                raise FileNotFoundError(f"its {name} {damage}")
+            rows = compare(type(after)(pq.ParquetFile(baseline.folder / name).read(), store.root), after, subjects)
+        except FileNotFoundError as error:
+            problems.append(f"{stage} can't be compared with the run {baseline.name}: {error}")
+            rows = without_baseline(after)
+        changes += [
+            dict.fromkeys(schema_of("changes").names) | source | row | {"baseline": baseline.name} for row in rows
+        ]
     return changes, problems

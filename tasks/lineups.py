@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knuckleflow.datasets.selection import Selection
+from knuckleflow.errors import InputError
 from knuckleflow.images import View
 from knuckleflow.report.charts import Chart, code_maps, confusion_matrix, curves
 from knuckleflow.report.results import Rows, schema_of
@@ -103,8 +105,11 @@ def _charts(rows: Rows) -> Iterator[Chart]:
     for row in {row["descriptor"]: row for row in best}.values():
         lineup = row["lineup"]
         first = int(lineup.images.column("image").argmin())
-        image = lineup.images[first : first + 1].photos()[0].view(lineup.view, longest=512)
-        if maps := lineup.descriptor.settings.code_maps(image):
+        maps = {}
+        with suppress(OSError, InputError):  # It may have moved during the night, or be too narrow once it is shrunk.
+            image = lineup.images[first : first + 1].photos()[0].view(lineup.view, longest=512)
+            maps = lineup.descriptor.settings.code_maps(image)
+        if maps:
             yield code_maps(
                 f"Codes of {row['descriptor']} for {lineup.images.column('image')[first]} (Figure 3)", image, maps
             )

@@ -28,7 +28,8 @@ DESCRIPTORS = {
     "lbp": "knuckleflow.descriptors.lbp:Lbp",
 }
 
-_imported: dict[str, tuple[Path | None, Path, str]] = {}  # a plug-in module's folder, its file, and that file's digest
+_added: list[Path] = []  # the study folder that is on `sys.path` for its plug-ins, if one is
+_sources: dict[str, tuple[Path, str]] = {}  # by plug-in module: its file, and that file's digest when it was imported
 _importing = threading.RLock()
 
 
@@ -45,40 +46,39 @@ def load(registry: Mapping[str, str], name: str, folder: Path | None = None) -> 
         return pkgutil.resolve_name(registry[name])
     with _importing:
         module = name.partition(":")[0]
-        _forget_if_stale(module, folder)
-        if folder and str(folder) not in sys.path:
-            sys.path.append(str(folder))
+        _use_folder(folder, afresh=True)
+        if module in _sources and file_damage(*_sources[module]):  # An installed one has been edited.
+            sys.modules.pop(module, None)
         try:
             found = pkgutil.resolve_name(name)
         except Exception as error:
             raise InputError(f"can't load the plug-in {name}: {type(error).__name__}: {error}") from error
         if source := getattr(sys.modules[module], "__file__", None):
-            _imported[module] = folder, Path(source), file_digest(Path(source))
+            _sources[module] = Path(source), file_digest(Path(source))
         return found
 
 
-def _forget_if_stale(module: str, folder: Path | None) -> None:
-    """A worker outlives runs. It must not keep a plug-in that was edited, or another study's of that name."""
-    if module not in _imported:
-        return
-    old_folder, source, digest = _imported[module]
-    top = module.partition(".")[0]
-    if old_folder and old_folder != folder and (source.is_relative_to(old_folder / top) or source.parent == old_folder):
-        sys.path[:] = [entry for entry in sys.path if entry != str(old_folder)]
-        stale = [name for name in sys.modules if name.partition(".")[0] == top]
-    else:
-        stale = [module] if file_damage(source, digest) else []
-    for name in stale:
-        sys.modules.pop(name, None)
-    invalidate_caches()
+def _use_folder(folder: Path | None, afresh: bool = False) -> None:
+    """A worker outlives runs. It must keep neither edited modules, nor another study's of those names."""
+    if _added and (afresh or _added != [folder]):
+        old = _added.pop()
+        sys.path[:] = [entry for entry in sys.path if entry != str(old)]
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__") or ""
+            if file.startswith((f"{old / name.partition('.')[0]}.", f"{old / name.partition('.')[0]}/")):
+                del sys.modules[name]
+        invalidate_caches()
+    if folder and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        _added.append(folder)
 
 
 def plugin_source(name: str, folder: Path) -> Path:
     """Find the file that `load` would import for a plug-in, without running it."""
     with _importing:
-        _forget_if_stale(name.partition(":")[0], folder)
+        _use_folder(folder)
     top, *rest = name.partition(":")[0].split(".")
-    spec = find_spec(top) or PathFinder.find_spec(top, [str(folder)])
+    spec = find_spec(top)
     for part in rest:
         spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
     if spec is None or spec.origin is None or not Path(spec.origin).is_file():

@@ -128,6 +128,9 @@ def test_a_failed_training_is_explained_and_rerun_alone(lab, calm, fault, tries,
     assert cause in lab.tasks()[TRAIN]["state"]["message"]
 
     assert f"{TRAIN}: it failed last time" in lab.ask("plan", "study.yaml")
+    lab.amend("name: shaky, arch", "name: renamed, arch")
+    assert "skip" not in lab.ask("plan", "study.yaml", "--failed")
+    lab.amend("name: renamed, arch", "name: shaky, arch")
     status = dict(line.strip().split(": ", 1) for line in lab.ask("status", "study.yaml").splitlines())
     assert status["Failed"] == TRAIN
     assert cause in status["Cause"]
@@ -171,6 +174,35 @@ def test_a_time_limit_really_stops_a_stage(morning, calm):
     assert (lab.tables, lab.computed) == (calm.tables, {})  # What was to be replaced is still there.
 
 
+def test_failed_finishes_a_force_that_failed(morning, calm):
+    morning.faults("shaky batch", "refuse")
+    morning.run("--force", PREDICT, status=1)
+    morning.faults()
+    morning.run("--failed")
+    assert (morning.tables, morning.computed) == (calm.tables, {PREDICT: 300})
+
+
+def test_cancel_in_the_ui_stops_a_run_that_the_command_started(morning):
+    morning.faults("shaky step", "hang")
+    run = morning.start("--force", TRAIN)
+    child, flow_run = morning.hung("shaky step", 1, run), next(read_runs(morning.store / "runs/night")).record.flow_run
+    morning.site.api(f"flow_runs/{flow_run}/set_state", state={"type": "CANCELLING"})
+    assert "was cancelled" in morning.finish(run, status=1)
+    assert morning.site.api("flow_runs/filter", flow_runs={"id": {"any_": [flow_run]}})[0]["state_name"] == "Cancelled"
+    assert survivors([child]) == []
+    morning.assert_tidy()
+
+
+def test_a_photo_that_moves_during_the_night_costs_no_report(morning, calm):
+    morning.faults("shaky step", "hang")
+    run = morning.start("--force", TRAIN)
+    morning.hung("shaky step", 1, run)
+    (morning.folder / "many").rename(morning.folder / "elsewhere")
+    morning.faults()
+    morning.finish(run)
+    assert "Localisation on many" in (morning.latest / "report.html").read_text()
+
+
 def test_a_full_disk(lab, calm, small_disk):
     lab.faults("shaky step", "hang", 6, 6)
     run = lab.start()
@@ -208,7 +240,7 @@ def test_truncated_and_deleted_outputs(morning, calm):
     lab.run()
     assert lab.computed == {"train/snapshots/m2/steady": 12, PREDICT: 44, EVALUATE("wbf"): 0}
     assert (lab.tables, work(lab)) == (calm.tables, [STEPS, 0, 0, 6])
-    lab.ask("gc", "--keep", "1", "--spare", "0", "--yes")
+    lab.ask("gc", "--spare", "0", "--yes")
     assert "Faults: 0" in lab.ask("verify")
 
 

@@ -53,4 +53,4 @@ def test_a_significant_drop_fails_the_night_and_noise_does_not(lab):
     lab.amend("limits:", f"baseline: {first}\nlimits:")
     assert night(lab, status=1)[1] == [(first, "worse")]
     next(lab.store.glob(f"runs/night/{first}/evidence/**/*.parquet")).unlink()
-    assert "can't be compared" in lab.run(status=1)["limits"]["error"]
+    assert "can't be compared with" in lab.run(status=1)["limits"]["error"]

@@ -1,5 +1,6 @@
 """Choosing stages, and planning without a server or torch."""
 
+import shlex
 import subprocess
 import sys
 
@@ -52,12 +53,13 @@ def test_only_takes_what_is_lacking_upstream(study, only, expected):
         ("run --failed", "no earlier run"),
         ("run --cluster tcp://127.0.0.1:1 --workers 2", "has its own workers"),
         ("deploy --cron nightly --timezone UTC", "not a cron expression"),
+        ("deploy --cron '0 2 30 2 *' --timezone UTC", "that ever fires"),
         ("deploy --cron @daily --timezone London", "such as Europe/London"),
         ("status", "there is no store"),
     ],
 )
 def test_a_mistaken_option_exits_with_2(study, line, message):
-    result = CliRunner().invoke(app, [*line.split(), str(study), "--store", str(study.with_name("store"))])
+    result = CliRunner().invoke(app, [*shlex.split(line), str(study), "--store", str(study.with_name("store"))])
     assert (result.exit_code, message in result.output) == (2, True), result.output
 
 

@@ -153,6 +153,7 @@ def test_an_image_of_unknown_side_is_named_and_left_out(lab):
     ("old", "new", "message"),
     [
         ("recipe: smoke", "recipe: smoke\ntime_limits: {trian: 1h}", "did you mean 'train'"),
+        ("recipe: smoke", "recipe: smoke\ntime_limits: {report: 1h}", "unknown stage 'report'"),
         ("recipe: smoke", "recipe: smoke\nbaseline: yesterday", "no run of this study has results"),
         ("recipe: smoke", "recipe: smoke\ncluster: {class: absent.Cluster}", "is its package installed"),
         ("recipe", "recipes", "did you mean 'recipe'"),

@@ -219,3 +219,4 @@ def test_stopping_the_command_during_training_leaves_no_process(lab, first, stop
         with suppress(psutil.NoSuchProcess):
             main.kill()
     assert survivors(processes) == []
+    assert "Traceback" not in (lab / "output").read_text()

@@ -7,7 +7,7 @@ from knuckleflow.study.operation import Cluster, Limit, seconds
 
 SOURCE = {"train": "a", "handedness": "m2", "detector": "wbf", "descriptor": None, "grid": None}
 LOCALISATION = [
-    SOURCE | {"test": "b", "joint": "pip", "suitable": 0.9, "mean_iou": 0.7},
+    SOURCE | {"test": "b", "joint": "pip", "suitable": 0.9, "mean_iou": 0.7, "fbb": 0.0, "hbb": 1.0, "qbb": 0.5},
     SOURCE | {"test": "b", "joint": "mcp", "suitable": 0.8, "mean_iou": 0.6},
     SOURCE | {"test": "b", "joint": "mcp", "suitable": None, "mean_iou": None, "detector": "points"},
 ]
@@ -29,6 +29,9 @@ IDENTIFICATION = [
 ]
 CHANGE = SOURCE | {"dataset": "b", "baseline": "earlier", "matcher": None, "part": "pip", "verdict": "worse"}
 CHANGES = [
+    CHANGE | {"metric": "fbb", "before": 1.0, "after": 0.0, "verdict": "too few subjects"},
+    CHANGE | {"metric": "hbb", "before": 0.0, "after": 1.0, "verdict": "too few subjects"},
+    CHANGE | {"metric": "qbb", "before": None, "after": None, "verdict": "not comparable"},
     CHANGE | {"metric": "mean_iou", "before": 0.72, "after": 0.7},
     CHANGE | {"metric": "suitable", "before": 0.99, "after": 0.9, "verdict": "noise"},
     CHANGE | {"metric": "eer", "matcher": "m", "part": "hand", "before": 0.05, "after": 0.1},
@@ -43,6 +46,10 @@ CHANGES = [
         ({"metric": "suitable", "floor": 0.85, "joint": "pip"}, None),
         ({"metric": "suitable", "drop": 0}, None),
         ({"metric": "mean_iou", "drop": 0}, "went from 0.7200 to 0.7000 since earlier"),
+        ({"metric": "fbb", "drop": 0.1}, "too few to call that noise"),
+        ({"metric": "hbb", "drop": 0}, None),
+        ({"metric": "qbb", "drop": 0.1}, "can't be compared with earlier"),
+        ({"metric": "qbb", "floor": 0.1}, None),
         ({"metric": "mean_iou", "drop": 0.03}, None),
         ({"metric": "eer", "region": "hand", "drop": 0.04}, "went from 0.0500 to 0.1000"),
         ({"metric": "eer", "region": "hand", "ceiling": 0.09}, "above its ceiling"),

@@ -10,6 +10,7 @@ from knuckleflow.errors import InputError
 from knuckleflow.store.atomic import replacing
 from knuckleflow.store.digests import file_digest
 from knuckleflow.store.identity import Identity
+from knuckleflow.store.parts import find_rows
 from knuckleflow.store.root import Store
 from knuckleflow.tasks.stage import plan_rows, plan_table
 
@@ -136,6 +137,8 @@ def test_forced_rows_win_but_a_reader_keeps_the_rows_it_planned_with(store):
     held = parts.find("a")
     assert [shard.work(print) for shard in plan(forced, "a").shards] == [1]
     assert (read(parts, "ab"), held.read(["a"]).to_pylist()) == ([[97], [2]], [[1]])
+    earlier = find_rows(parts.folder, {"a": held.digests["a"], "b": None})
+    assert earlier.read(["a", "b"]).to_pylist() == [[1], [2]]
 
 
 def test_each_row_is_read_from_its_oldest_part(store):

@@ -14,6 +14,7 @@ from knuckleflow.errors import InputError
 from knuckleflow.flows.cli import app
 from knuckleflow.flows.journal import Journal, Outcome, within
 from knuckleflow.flows.upkeep import gc, verify
+from knuckleflow.nights.history import History
 from knuckleflow.store.garbage import find_garbage, remove
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.root import Store
@@ -35,10 +36,12 @@ def output(store, name):
 
 
 @contextmanager
-def night(store, day, *uses, state="completed"):
+def night(store, day, *uses, state="completed", file="study.yaml"):
     journal = Journal()
     journal.outcomes["stage"] = Outcome("stage", "computed", output="some", uses=within(store, uses))
-    record = Record(started=START + timedelta(day), request={"study": str(store.root.with_name("study.yaml"))})
+    record = Record(
+        started=START + timedelta(day), request={"study": str(store.root.with_name(file))}, study={"recipe": "full"}
+    )
     with recording(store.runs("study"), record, journal.save) as run:
         yield run
         record.state = state
@@ -84,6 +87,20 @@ def test_gc_lists_first_and_frees_only_what_no_kept_run_needs(store):
     assert garbage(keep=1, delete=True) == {orphan, unused}
     assert set(store.results()) == {old, good, new, used}
     assert verify(store.root).faults == []
+
+
+def test_two_files_of_one_name_keep_their_own_runs_and_baselines(store):
+    runs = []
+    for day, file in enumerate(["weekly.yaml", "study.yaml", "study.yaml", "study.yaml"]):
+        store.root.with_name(file).write_text("name: study")
+        with night(store, day, file=file) as run:
+            runs.append(run)
+            if day < 3:  # The last was cut short before its report, and so raised no alert.
+                (run.folder / "report.html").touch()
+    assert {store.root / path for path in gc(store.root, keep=1)} == {runs[1].folder, runs[2].folder}
+    history = History(store.runs("study"))
+    for file, expected in (("weekly.yaml", 0), ("study.yaml", 2)):
+        assert history.baselines(None, str(store.root.with_name(file)), "full", "9")[0].name == runs[expected].name
 
 
 def test_gc_spares_what_a_live_run_has_found_but_not_yet_recorded(store):

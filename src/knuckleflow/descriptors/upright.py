@@ -68,6 +68,7 @@ class UprightElp(Descriptor):
         return lambda images: np.stack([self(image) for image in images])
 
     def code_maps(self, image: Array) -> dict[str, Array]:
+        check_size(image, self.smallest)
         codes = self.codes(grey(image), self.windows[0]) / (_CODES - 1)
         return {f"{angle}°": plane for angle, plane in zip(_ANGLES, codes, strict=True)}
 

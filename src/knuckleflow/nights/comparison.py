@@ -55,3 +55,13 @@ def compare(before: Evidence, after: Evidence, subjects: Array) -> list[dict[str
         elif any(row[name] is not None for name in ("before", "after", "on_new_images")):
             rows.append(row | {"verdict": "not comparable"})
     return rows
+
+
+def without_baseline(after: Evidence) -> list[dict[str, Any]]:
+    """The rows for a table that should be compared, where the earlier run's evidence can't be had."""
+    counts = dict.fromkeys(("shared_images", "subjects", "new_images", "removed_images"), 0)
+    return [
+        {"part": part, "metric": metric, "after": value, "verdict": "not comparable", **counts}
+        for (part, metric), value in after.figures(np.arange(len(after.table))).items()
+        if value is not None
+    ]

@@ -81,8 +81,8 @@ class MatchingEvidence(Evidence):
 
     def _hands(self, rows: Array) -> tuple[Array, Array, Array, Any]:
         keys, folder = list(self.column("row", rows)), self.store / self.table.schema.metadata[b"parts"].decode()
-        held = find_rows(folder, keys)
-        if [held.digests.get(key) for key in keys] != list(self.column("digest", rows)):
+        held = find_rows(folder, dict(zip(keys, self.column("digest", rows), strict=True)))
+        if len(held.digests) < len(keys):
             raise FileNotFoundError("its features are no longer in the store")
         distance = self.table.schema.metadata[b"distance"].decode()
         return feature_array(held.read(keys)), self.column("subject", rows), self.column("side", rows), distance

@@ -50,12 +50,21 @@ class History:
         tried = [last[row["stage"]] for row in self._recent[0][1] if row["stage"] in last]
         return [(run, row) for run, row in tried if row["state"] not in DONE]
 
-    def baselines(self, pinned: str | None, recipe: str, before: str) -> list[Run]:
-        """The runs to compare with, in order: the pinned one, or else earlier nights, those of this recipe first."""
-        if pinned is None:
-            earlier = [run for run in self.runs if run.night < before]
-            return sorted(earlier, key=lambda run: run.record.study.get("recipe") != recipe)
+    def known(self) -> set[str]:
+        """The names of the last run's stages."""
+        return {row["stage"] for _, rows in self._recent[:1] for row in rows}
+
+    def baselines(self, pinned: str | None, file: str, recipe: str, before: str) -> list[Run]:
+        """The runs to compare with, in order: the pinned one, or else earlier nights, this file's and recipe's first.
+
+        A run that didn't get as far as its report has raised no alert, so what changed in it is still news.
+        """
         judged = {run.name: run for run in self.runs if "report.html" in run.record.files}
+        if pinned is None:
+            earlier = [run for run in judged.values() if run.night < before]
+            return sorted(
+                earlier, key=lambda run: (run.record.study["recipe"] != recipe, run.record.request["study"] != file)
+            )
         if pinned not in judged:
             known = unknown("run", pinned, list(judged)[:20]) if judged else "no run of this study has results yet"
             raise InputError(f"baseline: {known}")

@@ -7,6 +7,7 @@ from knuckleflow.report.results import Results
 from knuckleflow.report.tables import figure_name
 from knuckleflow.study.operation import METRICS, Limit
 
+_DROPS = {"worse": "which is more than noise", "too few subjects": "and the subjects are too few to call that noise"}
 _KEYS = {"metric", "dataset", "train", "handedness", "detector", "matcher", "descriptor", "grid"}
 
 
@@ -44,12 +45,13 @@ def _breaches(limit: Limit, results: Results) -> Iterator[str]:
         elif limit.ceiling is not None and row[metric] > limit.ceiling:
             yield f"{figure_name(row)} is {row[metric]:.4f}, above its ceiling of {limit.ceiling:g}"
     for row in results.changes:
-        worse = limit.drop is not None and row["verdict"] == "worse" and _covers(limit, row)
-        if worse and METRICS[metric] * (row["before"] - row["after"]) >= limit.drop:
-            yield (
-                f"{figure_name(row)} went from {row['before']:.4f} to {row['after']:.4f} since {row['baseline']}, "
-                "which is more than noise"
-            )
+        if limit.drop is None or not _covers(limit, row):
+            continue
+        if row["verdict"] == "not comparable":
+            yield f"{figure_name(row)} can't be compared with {row['baseline']}, so a drop could hide there"
+        elif row["verdict"] in _DROPS and METRICS[metric] * (row["before"] - row["after"]) >= limit.drop:
+            change = f"went from {row['before']:.4f} to {row['after']:.4f} since {row['baseline']}"
+            yield f"{figure_name(row)} {change}, {_DROPS[row['verdict']]}"
 
 
 def breaches(limits: Sequence[Limit], results: Results) -> list[str]:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from knuckleflow.anatomy import KNUCKLES, Array
 from knuckleflow.boxes import iou
+from knuckleflow.errors import InputError
 from knuckleflow.images import Photo
 from knuckleflow.metrics.localisation import SUITABLE_IOU
 
@@ -60,7 +61,10 @@ def overlays(names: Sequence[str], photos: Sequence[Photo], truth: Array, found:
     order = np.argsort(quality, kind="stable")
     drawn = []
     for image, rank in {order[-1]: "Best", order[len(order) // 2]: "Median", order[0]: "Worst"}.items():
-        pixels, size = Photo(photos[image].path, photos[image].sha256).read(_LONGEST)
+        try:
+            pixels, size = Photo(photos[image].path, photos[image].sha256).read(_LONGEST)
+        except (OSError, InputError):
+            continue  # It has moved or changed during the night, which is worth no more than its picture.
         Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=80)
         low, high = np.nanmin(truth[image, :, :2], axis=0), np.nanmax(truth[image, :, 2:], axis=0)
         side = 1.35 * (high - low).max()

@@ -20,7 +20,7 @@ _SCHEMAS = {
     "stages": _schema(
         (pa.string(), "stage state"),
         (pa.float64(), "seconds"),
-        (pa.int64(), "images_computed"),
+        (pa.int64(), "images_computed forced"),
         (pa.string(), "why error traceback log output identity"),
         (pa.list_(pa.string()), "uses"),
     ),

@@ -44,13 +44,16 @@ class Held:
         for path in self.files:
             if damage := part_damage(path):
                 raise FileNotFoundError(f"{path} {damage}; run the study again")
-            tables.append(pq.ParquetFile(path).read(["row", "value"]))
-        table = pa.concat_tables(tables)
-        return table["value"].take(pc.index_in(pa.array(rows, pa.string()), table["row"]))
+            tables.append(pq.ParquetFile(path).read())
+        table, wanted = pa.concat_tables(tables), pa.array([row + self.digests[row] for row in rows], pa.string())
+        return table["value"].take(pc.index_in(wanted, pc.binary_join_element_wise(table["row"], table["digest"], "")))
 
 
-def find_rows(folder: Path, rows: Collection[str], forced: int = 0) -> Held:
-    """Those of `rows` that a sound part holds. Parts from before the time `forced` don't count."""
+def find_rows(folder: Path, rows: Mapping[str, str | None], forced: int = 0) -> Held:
+    """Those of `rows` that a sound part holds, with the digest given for it if one is.
+
+    Parts from before the time `forced` don't count.
+    """
     mark_used(folder)
     lacking, digests, files = set(rows), {}, []
     for path in sorted(folder.glob(PART_NAMES), key=lambda path: (-_forced(path), path.name)):
@@ -58,7 +61,8 @@ def find_rows(folder: Path, rows: Collection[str], forced: int = 0) -> Held:
             break
         with suppress(OSError, ValueError, KeyError, pa.ArrowException):  # A damaged part holds nothing.
             columns = pq.ParquetFile(path).read(["row", "digest"]).to_pydict()
-            found = {row: held for row, held in zip(columns["row"], columns["digest"], strict=True) if row in lacking}
+            stored = zip(columns["row"], columns["digest"], strict=True)
+            found = {row: held for row, held in stored if row in lacking and rows[row] in (None, held)}
             if found and not part_damage(path):
                 digests.update(found)
                 lacking.difference_update(found)
@@ -76,7 +80,7 @@ class Parts:
 
     def find(self, rows: Collection[str]) -> Held:
         """Those of `rows` that need no computing."""
-        return find_rows(self.folder, rows, self.forced)
+        return find_rows(self.folder, dict.fromkeys(rows), self.forced)
 
     def append(self, rows: Sequence[str], values: pa.Array, device: str = "cpu") -> None:
         """Store one value for each row key."""

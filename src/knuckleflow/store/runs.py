@@ -29,7 +29,7 @@ _HEARTBEAT, _LOCK = ".heartbeat", ".lock"
 class Record(BaseModel):
     """A run's `run.json`. `docs/store.md` describes it."""
 
-    state: Literal["running", "completed", "partial", "failed", "interrupted"] = "running"
+    state: Literal["running", "completed", "partial", "failed", "cancelled", "interrupted"] = "running"
     error: str | None = None
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     ended: datetime | None = None
