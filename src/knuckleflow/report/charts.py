@@ -62,7 +62,7 @@ def confusion_matrix(caption: str, truth: Sequence[str], answers: Sequence[str])
         caption += f": the {_SHOWN} identities most often mistaken"
     counts, totals = np.array([[pairs[true, answer] for answer in names] for true in names]), Counter(truth)
     shares = counts / np.array([[totals[name] or 1] for name in names])
-    with _drawing(caption, 3.8, 3.5) as (chart, figure):
+    with _drawing(caption, 3.6, 3.4) as (chart, figure):
         axes = figure.subplots(subplot_kw={"xlabel": "Answer", "ylabel": "True identity"})
         axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # The root keeps a single mistake in sight.
         if len(names) <= _NAMED:

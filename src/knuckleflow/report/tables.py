@@ -87,7 +87,7 @@ def _training(row: Mapping[str, Any]) -> str:
 
 
 def _grid(row: Mapping[str, Any]) -> str:
-    return f"{row['grid']}x{row['grid_columns']}" if row["grid"] else "-"
+    return f"{row['grid']}x{row['grid_columns']}" if row["grid"] else "own"
 
 
 def descriptor_name(row: Mapping[str, Any]) -> str:
