@@ -208,6 +208,46 @@ def gc(
 
 
 @app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A trained model's folder, as `export` writes it.")],
+    images: Annotated[list[Path], typer.Argument(help="Images, or folders of them.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder, or a .parquet file for the boxes.")],
+    side: Annotated[str | None, typer.Option(help="left or right. Only a model that saw one side needs it.")] = None,
+    overlays: Annotated[bool, typer.Option("--overlays", help="Also write the images with their boxes.")] = False,
+    crops: Annotated[bool, typer.Option("--crops", help="Also write each knuckle.")] = False,
+    decoding: Annotated[str, typer.Option(help="anatomy or plain.")] = "anatomy",
+    plugins: Annotated[Path | None, typer.Option(help="The folder of a lab's own detector.")] = None,
+) -> None:
+    """Find the knuckles in images, and give each image a verdict. It needs no study, server or cluster."""
+    from knuckleflow.locator import Locator
+
+    with _errors_exit():
+        found = Locator(model, plugins=plugins, decoding=decoding)(*images, side=side)  # type: ignore[arg-type]
+        written = found.write(output, overlays=overlays, crops=crops)
+    for (verdict, reason), count in Counter(
+        (row["verdict"], row["reason"]) for row in found.verdicts.to_pylist()
+    ).most_common():
+        typer.echo(f"{count:7} {verdict}" + f": {reason}" * bool(reason))
+    typer.echo(f"Wrote {len(found.boxes)} boxes and {len(found.verdicts)} verdicts to {', '.join(map(str, written))}")
+
+
+@app.command()
+def export(
+    stage: Annotated[
+        str, typer.Argument(help="A training stage, such as train/wild/m2/heatmap, or a detector's name.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The new folder.")],
+    store: Store = DEFAULT_STORE,
+    study: Annotated[str | None, typer.Option(help="The study's name, if several have that stage.")] = None,
+) -> None:
+    """Write a trained model as a folder that another machine can load."""
+    from knuckleflow.flows.export import export
+
+    with _errors_exit():
+        typer.echo(f"Wrote {export(stage, output, store, study=study)} to {output}")
+
+
+@app.command()
 def fuse(
     files: Annotated[list[Path], typer.Argument(help="Each detector's boxes, as Parquet or COCO results.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The Parquet file to write.")],

@@ -126,7 +126,9 @@ class Execution:
         return self.journal.log(self.folder, job.stage.name, content)
 
     def _upstream(self, stage: Stage) -> list[str]:
-        return [name for name in (f"index/{stage.dataset}", *stage.inputs) if name in self.outcomes]
+        return [
+            name for name in (*(f"index/{each}" for each in stage.datasets), *stage.inputs) if name in self.outcomes
+        ]
 
     def _plan(self, stage: Stage) -> Plan | None:
         """Give a stage's plan if it has shards. Otherwise its result or its error is noted."""

@@ -13,16 +13,15 @@ from knuckleflow.report.results import Results
 from knuckleflow.store.atomic import replacing
 from knuckleflow.store.runs import Run
 from knuckleflow.tasks.changes import compare_runs
-from knuckleflow.tasks.lineups import draw_charts, finished, write_answers
-from knuckleflow.tasks.report import draw_overlays, metric_rows, write_predictions
+from knuckleflow.tasks.lineups import blank_images, draw_charts, finished, write_answers
+from knuckleflow.tasks.report import metric_rows, tuning_notes, write_predictions
 
 
 class _Report:
     def __init__(self, execution: Execution, baselines: Sequence[Run]) -> None:
         self.execution, self.graph, self.baselines = execution, execution.graph, baselines
         self.trials, self.done = list(self.graph.trials.values()), execution.results
-        left_out = [dict(zip(("dataset", "image", "reason"), entry, strict=True)) for entry in self.graph.left_out()]
-        self.tables = Results([], [], [], [], left_out, [])
+        self.tables = Results()
 
     def results(self) -> Results:
         """The tables, with the stages that are over."""
@@ -35,10 +34,13 @@ class _Report:
 
     def write(self) -> None:
         graph, folder = self.graph, self.execution.folder
-        localisation, matching = metric_rows(graph.study, self.trials, self.done)
         lineups = list(graph.lineups.values())
+        left_out = sorted({*graph.left_out(), *blank_images(lineups, self.done)})
+        self.tables.left_out.extend(dict(zip(("dataset", "image", "reason"), each, strict=True)) for each in left_out)
         identification = [row for _, row, _ in finished(lineups, self.done)]
-        self.tables = replace(self.tables, localisation=localisation, matching=matching, identification=identification)
+        self.tables = replace(
+            self.tables, identification=identification, **metric_rows(graph.study, self.trials, self.done)
+        )
         changes, uncompared = compare_runs(
             graph.store, folder, self.baselines, bool(graph.study.baseline), self.trials, lineups, self.done
         )
@@ -46,17 +48,18 @@ class _Report:
         publish_tables(graph.study.name, self.results())
         if graph.study.limits:  # Inside the report, since the page opens with their verdict.
             self.execution.run_here(LIMITS, self.judge, [])
-        write_predictions(folder / "predictions.parquet", self.trials, self.done)
+        shown = write_predictions(folder, self.trials, self.done)
         write_answers(folder / "answers.parquet", lineups, self.done)
         how = f"recipe {graph.study.recipe}, {graph.machine.precision}"
-        how += f", fusion by {graph.study.fusion.method}" * bool(self.trials)
-        notes, overlays = [*uncompared, *graph.notes()], draw_overlays(self.trials, self.done)
+        how += f", fusion by {graph.study.fusion.method}, decoding by {graph.study.decoding}" * bool(self.trials)
+        notes = [*uncompared, *graph.notes(), *tuning_notes(self.trials, self.done)]
         page = render_page(
             graph.study.name,
             f"Run {folder.name}, {how}.",
             self.results(),
             notes,
-            overlays,
+            shown.verdicts,
+            shown.overlays,
             draw_charts(lineups, self.done),
         )
         with replacing(folder / "report.html") as temporary:

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knuckleflow.anatomy import Array
-from knuckleflow.datasets.selection import Selection
 from knuckleflow.nights.comparison import compare, without_baseline
 from knuckleflow.nights.evidence import Evidence, MatchingEvidence, TotalsEvidence
 from knuckleflow.report.results import Rows, schema_of
@@ -25,8 +24,9 @@ from knuckleflow.tasks.lineups import Lineup, finished
 from knuckleflow.tasks.report import Trial
 
 
-def _matching_table(store: Store, images: Selection, features: Described, figures: pa.Table) -> pa.Table:
-    columns = {"image": images.hashes(), "subject": images.column("subject"), "side": images.column("side")}
+def _matching_table(store: Store, features: Described, figures: pa.Table) -> pa.Table:
+    images = features.images
+    columns = {"image": images.hashes(), "subject": images.column("subject"), "side": images.column("side").astype(str)}
     columns |= {"row": features.rows, "digest": [features.held.digests[row] for row in features.rows]}
     parts = features.held.files[0].parent.relative_to(store.root)
     return pa.table(
@@ -53,18 +53,19 @@ def _of_lineups(store: Store, lineups: Iterable[Lineup], results: Mapping[str, A
 
 
 def _of_trial(store: Store, trial: Trial, results: Mapping[str, Any]) -> Iterator[_Found]:
-    source = {"dataset": trial.dataset, "train": trial.train, "handedness": trial.handedness}
+    source = trial.source
     for detector, stage in trial.evaluations.items():
         if trial.scored and stage in results:
             evidence = TotalsEvidence(results[stage].read(), store.root)
             yield stage, source | {"detector": detector}, trial.scored.column("subject"), evidence
     for (detector, matcher), stage in trial.matches.items():
-        if trial.matched and stage in results:
-            table = _matching_table(store, trial.matched, results[trial.features[stage]], results[stage].read())
+        if stage in results:
+            features = results[trial.features[stage]]
+            table = _matching_table(store, features, results[stage].read())
             yield (
                 stage,
                 source | {"detector": detector, "matcher": matcher},
-                trial.matched.column("subject"),
+                features.images.column("subject"),
                 MatchingEvidence(table, store.root),
             )
 

@@ -11,12 +11,14 @@ from knuckleflow.boxes import answers
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.descriptors.base import Descriptor
 from knuckleflow.descriptors.stored import HAND, IMAGE, feature_array
+from knuckleflow.hands.decoding import decode
 from knuckleflow.images import Photo, View
 from knuckleflow.infra.child import Progress
 from knuckleflow.store.digests import digest
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.parts import Held, Parts
 from knuckleflow.study.descriptors import DescriptorEntry
+from knuckleflow.study.settings import Decoding
 from knuckleflow.tasks.machine import Machine
 from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_rows
 
@@ -31,6 +33,7 @@ class Described:
     held: Held
     digest: str
     rows: list[str]
+    images: Selection
 
     def read(self) -> Array:
         """Features (images, length), or of knuckles (images, 12, length) with NaN for a missed one."""
@@ -61,25 +64,26 @@ class _Describing(Stage):
 
 @dataclass(frozen=True)
 class Describe(_Describing):
-    """Takes `Boxes`, and gives `Described`."""
+    """Takes `Boxes`, and perhaps those that give unknown sides. Gives `Described`."""
+
+    decoding: Decoding
 
     @property
     def effort(self) -> float:
         return len(self.images) / 4
 
-    def plan(self, boxes: Boxes) -> Plan:
-        photos, hands, settings = (
-            self.images.photos(),
-            answers(boxes.read(), self.images.hashes()),
-            self.descriptor.settings,
-        )
+    def plan(self, boxes: Boxes, finder: Boxes | None = None) -> Plan:
+        images = self.images.with_sides(answers(finder.read(), self.images.hashes())) if finder else self.images
+        photos, settings = images.photos(), self.descriptor.settings
+        hands = answers(decode(boxes.read(), self.decoding), images.hashes())
+        hands[~images.has("side")] = np.nan  # A hand of no known side has no identity: a failure to acquire.
         rows = [f"{photo.key}:{digest(hand.tobytes())[:32]}" for photo, hand in zip(photos, hands, strict=True)]
         return plan_rows(
             self._parts(),
             dict(zip(rows, zip(photos, hands, strict=True), strict=True)),
             min(self.machine.shard_size, 1 + _SHARD_VALUES // (len(KNUCKLES) * settings.length)),
             compute=partial(_of_hands, settings, self.machine),
-            result=partial(Described, rows=rows),
+            result=partial(Described, rows=rows, images=images),
         )
 
 
@@ -101,7 +105,7 @@ class DescribeWhole(_Describing):
             photos,
             1 + min(_SHARD_PIXELS // pixels, _SHARD_VALUES // settings.length),
             compute=partial(_of_images, settings, self.machine, self.view),
-            result=partial(Described, rows=list(photos)),
+            result=partial(Described, rows=list(photos), images=self.images),
         )
 
 

@@ -1,6 +1,8 @@
 """Fuse: all members' candidates on one dataset."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from knuckleflow.store.identity import Identity
 from knuckleflow.study.settings import FusionSettings
@@ -9,17 +11,24 @@ from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_table
 
 @dataclass(frozen=True)
 class Fuse(Stage):
-    """Takes each member's `Boxes`, and gives `Boxes`."""
+    """Takes each member's `Boxes`, and then the result of `Tune` if it is tuned. Gives `Boxes`."""
 
     members: tuple[str, ...]
     settings: FusionSettings
 
     kind = "fuse"
 
-    def plan(self, *boxes: Boxes) -> Plan:
-        members = dict(zip(self.members, boxes, strict=True))
-        weights = {name: self.settings.weights.get(name, 1.0) for name in members}
-        settings = self.settings.model_copy(update={"weights": weights})
+    def plan(self, *inputs: Any) -> Plan:
+        boxes: Sequence[Boxes] = inputs[: len(self.members)]
+        members, tuned = (
+            dict(zip(self.members, boxes, strict=True)),
+            [row for each in inputs[len(boxes) :] for row in each.read().to_pylist()],
+        )
+        given = self.settings.weights | {row["member"]: row["weight"] for row in tuned}
+        weights = {name: given.get(name, 1.0) for name in members}
+        settings = self.settings.model_copy(
+            update={"weights": weights, "iou": tuned[0]["iou"] if tuned else self.settings.iou}
+        )
         parameters = settings.model_dump() | {"weights": list(weights.values())}
 
         def compute(_: object) -> object:

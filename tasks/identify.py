@@ -24,7 +24,9 @@ _CMC_RANKS = 100
 
 @dataclass(frozen=True)
 class Identify(Stage):
-    """Takes `Described`, and gives a table with a row per answer. The metadata holds its `figures`."""
+    """Takes `Described`, and gives a table with a row per answer. The metadata holds its `figures`, and the hashes
+    of the `blank` images, which have no texture.
+    """
 
     images: Selection
     used: Array  # the positions, among the images that were described, of those that the method can use
@@ -47,7 +49,7 @@ class Identify(Stage):
             "identities": digest([self.images.hashes(), list(self.images.identities())]),
             "gallery": None if self.gallery is None else digest(self.gallery.tobytes()),
         }
-        return plan_table(self.store, Identity(self.kind, 1, parameters, inputs), partial(self._identify, features))
+        return plan_table(self.store, Identity(self.kind, 3, parameters, inputs), partial(self._identify, features))
 
     def _identify(self, described: Described, progress: Progress) -> pa.Table:
         features = described.read()
@@ -64,7 +66,8 @@ class Identify(Stage):
             else pa.nulls(sum(len(part.probes) for part in parts), pa.int64()),
         }
         counts = {"length": features.shape[1], "images": len(features), "probes": len(parts[0].probes)}
-        return pa.table(columns, metadata={"figures": json.dumps(figures | counts)})
+        blank = np.compress(~features.any(axis=1), self.images.hashes()).tolist()
+        return pa.table(columns, metadata={"figures": json.dumps(figures | counts), "blank": json.dumps(blank)})
 
     def _knn(self, features: Array, identities: Array, _: Progress) -> tuple[list[Any], dict[str, Any]]:
         found = search(

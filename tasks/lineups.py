@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -69,6 +70,16 @@ def finished(
             )
 
 
+def blank_images(lineups: Iterable[Lineup], results: Mapping[str, Any]) -> set[tuple[str, str, str]]:
+    """The dataset, name and reason of each image that was left out for having no texture."""
+    found = set()
+    for lineup, row, answers in finished(lineups, results):
+        blank = np.isin(lineup.images.hashes(), json.loads(answers.schema.metadata[b"blank"]))
+        reason = f"it has no textured window for {descriptor_name(row)}"
+        found |= {(lineup.entry.dataset, image, reason) for image in lineup.images.column("image")[blank]}
+    return found
+
+
 def write_answers(path: Path, lineups: Iterable[Lineup], results: Mapping[str, Any]) -> None:
     """Write every answer under its image's name."""
     origin = [schema_of("identification").field(name) for name in _SOURCE]
@@ -104,14 +115,16 @@ def _charts(rows: Rows) -> Iterator[Chart]:
         )
     for row in {row["descriptor"]: row for row in best}.values():
         lineup = row["lineup"]
-        first = int(lineup.images.column("image").argmin())
+        first = int((names := lineup.images.column("image")).argmin())
         maps = {}
         with suppress(OSError, InputError):  # It may have moved during the night, or be too narrow once it is shrunk.
             image = lineup.images[first : first + 1].photos()[0].view(lineup.view, longest=512)
             maps = lineup.descriptor.settings.code_maps(image)
         if maps:
             yield code_maps(
-                f"Codes of {row['descriptor']} for {lineup.images.column('image')[first]} (Figure 3)", image, maps
+                f"Codes of {row['descriptor']} for {names[first]}, at up to 512 pixels (Figure 3)",
+                image,
+                maps,
             )
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from knuckleflow.datasets.selection import Selection
 from knuckleflow.distances import Distance
 from knuckleflow.infra.child import Progress
 from knuckleflow.matching import matching_metrics
@@ -18,14 +17,13 @@ from knuckleflow.tasks.stage import Plan, Stage, plan_table
 class Match(Stage):
     """Takes `Described`, and gives a table with a row per region."""
 
-    images: Selection
     distance: Distance
 
     kind = "match"
 
     def plan(self, features: Described) -> Plan:
-        subjects, sides = self.images.column("subject"), self.images.column("side")
-        inputs = {"features": features.digest, "hands": digest([self.images.hashes(), list(subjects), list(sides)])}
+        subjects, sides = features.images.column("subject"), features.images.column("side").astype(str)
+        inputs = {"features": features.digest, "hands": digest([features.images.hashes(), list(subjects), list(sides)])}
 
         def compute(_: Progress) -> pa.Table:
             rows = matching_metrics(features.read(), subjects, sides, self.distance)

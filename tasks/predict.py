@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knuckleflow.boxes import box_table
+from knuckleflow.boxes import SCHEMA, answers, box_table
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.detectors.saved import load_model, model_digest, read_card
 from knuckleflow.errors import InputError
@@ -17,7 +17,7 @@ from knuckleflow.store.identity import Identity
 from knuckleflow.store.outputs import Ref
 from knuckleflow.store.parts import Held
 from knuckleflow.tasks.machine import Machine
-from knuckleflow.tasks.stage import Plan, Stage, plan_rows
+from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_rows
 
 # A row's value: an image's candidates, of which there may be none.
 _VALUE = pa.list_(pa.struct([("knuckle", pa.int8()), ("corners", pa.list_(pa.float32())), ("score", pa.float32())]))
@@ -32,15 +32,17 @@ class Predicted:
     images: Selection
 
     def read(self) -> pa.Table:
+        if not len(self.images):
+            return SCHEMA.empty_table()
         values = self.held.read([photo.key for photo in self.images.photos()]).combine_chunks()
         knuckles, corners, scores = values.flatten().flatten()
-        hashes = pa.array(self.images.hashes()).take(pc.list_parent_indices(values))
+        hashes = pa.array(self.images.hashes(), pa.string()).take(pc.list_parent_indices(values))
         return box_table(hashes, np.asarray(knuckles), np.asarray(corners.flatten()), np.asarray(scores))
 
 
 @dataclass(frozen=True)
 class Predict(Stage):
-    """Takes a model and gives `Predicted`."""
+    """Takes a model, and perhaps the `Boxes` that give unknown sides. Gives `Predicted`."""
 
     images: Selection
     machine: Machine
@@ -52,15 +54,19 @@ class Predict(Stage):
     def effort(self) -> float:
         return len(self.images) / 8
 
-    def plan(self, model: Ref) -> Plan:
+    def plan(self, model: Ref, finder: Boxes | None = None) -> Plan:
+        images = self.images
+        if finder:  # An image whose side is still unknown isn't looked at, and its knuckles count as missed.
+            images = images.with_sides(answers(finder.read(), images.hashes()))
+            images = images[images.has("side")]
         inputs = {"model": model.digest, "code": self.machine.code_digest(read_card(model.path).settings.architecture)}
         identity = Identity(self.kind, 1, {"precision": self.machine.precision}, inputs)
         return plan_rows(
             self.store.parts(identity),
-            {photo.key: photo for photo in self.images.photos()},
+            {photo.key: photo for photo in images.photos()},
             self.machine.shard_size,
             compute=partial(_predict, model, self.machine, identity),
-            result=partial(Predicted, images=self.images),
+            result=partial(Predicted, images=images),
         )
 
 

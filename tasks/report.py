@@ -1,5 +1,6 @@
-"""Report: gather whatever the other stages gave into a run's folder."""
+"""Report: gather whatever the stages of localisation and matching gave into a run's folder."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,83 +11,139 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from knuckleflow.boxes import SCHEMA, answers, best_per_knuckle
+from knuckleflow.anatomy import Array
+from knuckleflow.boxes import SCHEMA, answers
 from knuckleflow.datasets.selection import Selection
+from knuckleflow.hands import verdicts
+from knuckleflow.hands.decoding import decode
 from knuckleflow.metrics.localisation import summarise
 from knuckleflow.report.overlays import Overlay, overlays
 from knuckleflow.report.results import Rows
 from knuckleflow.store.atomic import replacing
 from knuckleflow.study.schema import Study
-from knuckleflow.study.settings import Handedness
+from knuckleflow.study.settings import Decoding, Handedness
 
-_ORIGIN = ("dataset", "train", "handedness", "detector")
+_ORIGIN = [(name, pa.string()) for name in ("dataset", "train", "handedness", "detector")]
+_NAMED = 5
 
 
 @dataclass
 class Trial:
-    """The detectors of one training set and handedness, on one dataset. The mappings lead to the names of results."""
+    """The detectors of some training sets and a handedness, on one dataset. Its strings are the names of results."""
 
-    train: str | None
+    train: tuple[str, ...]
     handedness: Handedness
     dataset: str
     images: Selection
     scored: Selection | None = None
-    matched: Selection | None = None
+    part: str | None = None  # `validation`, or the kind of copy that its images are
+    finder: list[str] = field(default_factory=list)  # the boxes that give unknown sides, if any do
+    tuning: list[str] = field(default_factory=list)  # the fusion's, if it is tuned
     boxes: dict[str, str] = field(default_factory=dict)  # by detector
+    decodings: dict[str, Decoding] = field(default_factory=dict)  # by detector
     evaluations: dict[str, str] = field(default_factory=dict)  # by detector
     matches: dict[tuple[str, str], str] = field(default_factory=dict)  # by detector and matcher
     features: dict[str, str] = field(default_factory=dict)  # by match
+    copies: dict[str, "Trial"] = field(default_factory=dict)
+
+    @property
+    def source(self) -> dict[str, Any]:
+        """The columns that say whose results these are."""
+        return {"dataset": self.dataset, "train": "+".join(self.train) or None, "handedness": self.handedness}
 
     def path(self, detector: str) -> list[str | None]:
         """What follows the kind in the names of a detector's stages."""
-        return [self.train, self.handedness, detector, self.dataset]
+        return [self.source["train"], self.handedness, detector, self.dataset, *filter(None, [self.part])]
+
+    def decoding(self, detector: str) -> Decoding:
+        """Another tool's answer is taken as it is."""
+        return self.decodings.get(detector, "plain")
 
 
 def _read(names: Mapping[Any, str], results: Mapping[str, Any]) -> Iterator[tuple[Any, pa.Table]]:
     return ((key, results[name].read()) for key, name in names.items() if name in results)
 
 
-def metric_rows(study: Study, trials: Iterable[Trial], results: Mapping[str, Any]) -> tuple[Rows, Rows]:
-    """The rows of the localisation and the matching table."""
-    localisation, matching = [], []
+def _labels(study: Study, trial: Trial) -> dict[str, Any]:
+    return trial.source | {"train_model_labelled": any(study.datasets[name].labelled_by_model for name in trial.train)}
+
+
+def _localisation_rows(study: Study, trial: Trial, results: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    tested = {"test": trial.dataset, "test_model_labelled": study.datasets[trial.dataset].labelled_by_model}
+    for detector, table in _read(trial.evaluations, results):
+        labels = _labels(study, trial) | tested | {"detector": detector, "images": len(trial.scored or ())}
+        totals = {name: np.asarray(table[name]) for name in table.column_names if name != "image"}
+        yield from (labels | row for row in summarise(totals))
+
+
+def metric_rows(study: Study, trials: Iterable[Trial], results: Mapping[str, Any]) -> dict[str, Rows]:
+    """The rows of the localisation, robustness and matching tables."""
+    tables: dict[str, Rows] = {"localisation": [], "robustness": [], "matching": []}
     for trial in trials:
-        shared = {
-            "train": trial.train,
-            "handedness": trial.handedness,
-            "train_model_labelled": bool(trial.train and study.datasets[trial.train].model_labelled),
-        }
-        tested = {"test": trial.dataset, "test_model_labelled": study.datasets[trial.dataset].model_labelled}
-        for detector, table in _read(trial.evaluations, results):
-            labels = shared | tested | {"detector": detector, "images": len(trial.scored or ())}
-            totals = {name: np.asarray(table[name]) for name in table.column_names if name != "image"}
-            localisation += [labels | row for row in summarise(totals)]
+        tables["localisation"] += _localisation_rows(study, trial, results)
+        for copy, changed in ({"original": trial} | trial.copies).items() if trial.copies else ():
+            rows = _localisation_rows(study, changed, results)
+            tables["robustness"] += [row | {"copy": copy} for row in rows if row["detector"] in trial.decodings]
         for (detector, matcher), table in _read(trial.matches, results):
-            labels = shared | {"dataset": trial.dataset, "detector": detector, "matcher": matcher}
-            matching += [labels | row for row in table.to_pylist()]
-    return localisation, matching
+            labels = _labels(study, trial) | {"detector": detector, "matcher": matcher}
+            tables["matching"] += [labels | row for row in table.to_pylist()]
+    return tables
 
 
-def write_predictions(path: Path, trials: Iterable[Trial], results: Mapping[str, Any]) -> None:
-    """Write each detector's answer, one box per knuckle, under the images' names."""
-    schema = pa.schema([*((name, pa.string()) for name in _ORIGIN), *SCHEMA])
-    with replacing(path) as temporary, pq.ParquetWriter(temporary, schema) as writer:
+def tuning_notes(trials: Iterable[Trial], results: Mapping[str, Any]) -> Iterator[str]:
+    """What each tuned fusion came to."""
+    for stage, table in _read({name: name for trial in trials for name in trial.tuning}, results):
+        rows = table.to_pylist()
+        weights, row = ", ".join(f"{row['member']} {row['weight']:g}" for row in rows), rows[0]
+        yield (
+            f"{stage} chose an IoU of {row['iou']:g} and the weights {weights}. On its {row['images']} validation "
+            f"images the mean IoU went from {row['mean_iou_before']:.3f} to {row['mean_iou_after']:.3f}."
+        )
+
+
+@dataclass
+class Answers:
+    """What the report shows of the detectors' answers, besides their figures."""
+
+    verdicts: Rows = field(default_factory=list)  # how many images have each verdict and reason, and the first few
+    overlays: dict[Any, list[Overlay]] = field(default_factory=dict)
+
+
+def _write(writer: pq.ParquetWriter, source: dict[str, Any], images: Selection, table: pa.Table) -> pa.Table:
+    names = pa.array(images.column("image")).take(pc.index_in(table["image"], pa.array(images.hashes())))
+    named = table.set_column(0, "image", names).filter(names.is_valid())
+    constants = [pa.repeat(pa.scalar(source[name], kind), len(named)) for name, kind in _ORIGIN]
+    writer.write_table(pa.table([*constants, *named.columns], schema=writer.schema))
+    return named
+
+
+def _tally(judged: pa.Table) -> Iterator[dict[str, Any]]:
+    rows = judged.select(["verdict", "reason", "image"]).sort_by("image").to_pydict()
+    kinds = list(zip(rows["verdict"], rows["reason"], strict=True))
+    for kind, count in sorted(Counter(kinds).items(), key=str):
+        examples = [image for image, own in zip(rows["image"], kinds, strict=True) if own == kind and kind[1]]
+        yield {"verdict": kind[0], "reason": kind[1], "images": count, "examples": ", ".join(examples[:_NAMED])}
+
+
+def write_predictions(folder: Path, trials: Iterable[Trial], results: Mapping[str, Any]) -> Answers:
+    """Write each detector's answer, one box per knuckle, and each image's verdict, under the images' names."""
+    shown = Answers()
+    with (
+        replacing(folder / "predictions.parquet") as boxes_file,
+        replacing(folder / "verdicts.parquet") as verdicts_file,
+        pq.ParquetWriter(boxes_file, pa.schema([*_ORIGIN, *SCHEMA])) as boxes_writer,
+        pq.ParquetWriter(verdicts_file, pa.schema([*_ORIGIN, *verdicts.SCHEMA])) as verdicts_writer,
+    ):
         for trial in trials:
-            hashes, names = pa.array(trial.images.hashes()), pa.array(trial.images.column("image"))
-            for detector, table in _read(trial.boxes, results):
-                named = table.set_column(0, "image", names.take(pc.index_in(table["image"], hashes))).drop_null()
-                best = best_per_knuckle(named)
-                origin = (trial.dataset, trial.train, trial.handedness, detector)
-                constants = [pa.repeat(pa.scalar(value, pa.string()), len(best)) for value in origin]
-                writer.write_table(pa.table([*constants, *best.columns], schema=schema))
-
-
-def draw_overlays(trials: Iterable[Trial], results: Mapping[str, Any]) -> dict[Any, list[Overlay]]:
-    """Example pictures for each scored trial."""
-    drawn = {}
-    for trial in trials:
-        if images := trial.scored:
-            found = {detector: answers(table, images.hashes()) for detector, table in _read(trial.boxes, results)}
-            if found:
-                key = (trial.train, trial.handedness, trial.dataset)
-                drawn[key] = overlays(list(images.column("image")), images.photos(), images.truth(), found)
-    return drawn
+            found: dict[str, Array] = {}
+            images, scored = trial.images, trial.scored
+            for detector, candidates in _read(trial.boxes, results):
+                source, chosen = trial.source | {"detector": detector}, decode(candidates, trial.decoding(detector))
+                _write(boxes_writer, source, images, chosen)
+                judged = verdicts.verdicts(candidates, chosen, images.hashes(), list(images.column("side")))
+                shown.verdicts += [source | row for row in _tally(_write(verdicts_writer, source, images, judged))]
+                found |= {detector: answers(chosen, scored.hashes())} if scored else {}
+            if scored and found:
+                key = (trial.source["train"], trial.handedness, trial.dataset)
+                shown.overlays[key] = overlays(list(scored.column("image")), scored.photos(), scored.truth(), found)
+    return shown

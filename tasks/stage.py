@@ -73,7 +73,7 @@ class Stage(ABC):
     name: str
     store: Store
     inputs: tuple[str, ...]  # the names of the results that `plan` receives
-    dataset: str  # whose index it reads
+    datasets: tuple[str, ...]  # whose indexes it reads
 
     kind: ClassVar[str]  # the start of its name
     uses_gpu: ClassVar[bool] = False

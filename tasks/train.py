@@ -1,13 +1,18 @@
-"""Train: one detector on one dataset's training images, under one handedness."""
+"""Train: one detector on some datasets' training images, under one handedness."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import get_args
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from knuckleflow.anatomy import Array, Side
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.detectors.saved import model_digest, save_model
+from knuckleflow.hands.pose import sides
+from knuckleflow.images import Photo
 from knuckleflow.infra.child import Progress
 from knuckleflow.store.digests import digest
 from knuckleflow.store.identity import Identity
@@ -17,11 +22,18 @@ from knuckleflow.tasks.machine import Machine
 from knuckleflow.tasks.stage import Plan, Shard, Stage
 
 
+def _seen(photos: list[Photo], truth: Array) -> set[Side]:
+    """The sides that are a tenth or more of the hands, as the model sees them."""
+    shown = [(side == "left") != photo.mirrored for side, photo in zip(sides(truth), photos, strict=True) if side]
+    left = np.mean(shown or [False])
+    return {side for side, share in zip(get_args(Side), (left, 1 - left), strict=True) if share >= 0.1}
+
+
 @dataclass(frozen=True)
 class Train(Stage):
     """Gives a `Ref` to a model folder."""
 
-    images: Selection
+    images: tuple[Selection, ...]
     settings: DetectorSettings
     precision: str  # as the study gives it: `auto` must not retrain a model because the hardware changed
     machine: Machine
@@ -34,11 +46,15 @@ class Train(Stage):
     def effort(self) -> float:
         return self.settings.steps
 
+    @property
+    def photos(self) -> list[Photo]:
+        return [photo for images in self.images for photo in images.photos()]
+
     @cached_property
     def identity(self) -> Identity:
         inputs = {
-            "images": digest([photo.key for photo in self.images.photos()]),
-            "labels": self.images.labels_digest(),
+            "images": digest([photo.key for photo in self.photos]),
+            "labels": [images.labels_digest() for images in self.images],
             "code": self.machine.code_digest(self.settings.architecture),
         }
         return Identity(self.kind, 1, self.settings.model_dump() | {"precision": self.precision}, inputs)
@@ -48,7 +64,7 @@ class Train(Stage):
         plan = partial(Plan, self.identity, output.folder)
         if output.find():
             return plan([output.folder], result=Ref(output.folder, model_digest(output.folder)))
-        shard = Shard(self.identity.key, self._train, len(self.images))
+        shard = Shard(self.identity.key, self._train, len(self.photos))
         return plan([output.folder, self.store.checkpoint(self.identity)], [shard])
 
     def check(self) -> None:
@@ -65,10 +81,11 @@ class Train(Stage):
         from knuckleflow.hardware import device
 
         self.machine.check_code(self.settings.architecture, self.identity)
+        truth = np.concatenate([images.truth() for images in self.images])
         model, losses = train(
             self.settings,
-            self.images.photos(),
-            self.images.truth(),
+            self.photos,
+            truth,
             precision=self.machine.precision,
             plugins=self.machine.plugins,
             checkpoint=checkpoint,
@@ -76,7 +93,9 @@ class Train(Stage):
             progress=progress,
         )
         with output.writing(device().type) as folder:
-            save_model(model, folder, self.images.hashes())
+            save_model(
+                model, folder, [image for images in self.images for image in images.hashes()], _seen(self.photos, truth)
+            )
             pq.write_table(pa.table({"loss": losses}), folder / "losses.parquet")
         checkpoint.unlink(missing_ok=True)
-        return len(self.images)
+        return len(self.photos)

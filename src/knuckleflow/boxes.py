@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knuckleflow.anatomy import FINGERS, JOINTS, KNUCKLES, Array
+from knuckleflow.anatomy import FINGERS, JOINTS, KNUCKLES, Array, centres
 from knuckleflow.errors import InputError, unknown
 
 CORNERS = ("x1", "y1", "x2", "y2")
@@ -75,13 +75,32 @@ def best_per_knuckle(table: pa.Table) -> pa.Table:
     return table.filter(np.diff(group * len(KNUCKLES) + knuckles_of(table), prepend=-1) != 0)
 
 
+def ranked(table: pa.Table, images: pa.Array, depth: int) -> tuple[Array, Array]:
+    """Each class's best few candidates on some images: boxes (image, 12, depth, 4) and scores, or else NaN and 0.
+
+    Ties go by position, as in `best_per_knuckle`.
+    """
+    positions = pc.index_in(table["image"], images)
+    table = table.filter(positions.is_valid())
+    groups = np.asarray(positions.drop_null(), dtype=np.int64) * len(KNUCKLES) + knuckles_of(table)
+    keys = pa.table({"group": groups, **{name: table[name] for name in ("score", *CORNERS)}})
+    order = np.asarray(
+        pc.sort_indices(keys, [(name, "descending" if name == "score" else "ascending") for name in keys.column_names])
+    )
+    groups = groups[order]
+    ranks = np.arange(len(groups)) - np.searchsorted(groups, groups)
+    boxes, scores = (
+        np.full((len(images) * len(KNUCKLES), depth, 4), np.nan),
+        np.zeros((len(images) * len(KNUCKLES), depth)),
+    )
+    rows, places = order[ranks < depth], (groups[ranks < depth], ranks[ranks < depth])
+    boxes[places], scores[places] = corners_of(table)[rows], table["score"].to_numpy()[rows]
+    return boxes.reshape(-1, len(KNUCKLES), depth, 4), scores.reshape(-1, len(KNUCKLES), depth)
+
+
 def answers(table: pa.Table, images: Sequence[str]) -> Array:
-    """A detector's answer for each of `images` as (image, 12, 4), with NaN for a missed knuckle."""
-    wanted = pa.array(images, pa.string())
-    best = best_per_knuckle(table.filter(pc.is_in(table["image"], wanted)))
-    hands = np.full((len(images), len(KNUCKLES), 4), np.nan)
-    hands[np.asarray(pc.index_in(best["image"], wanted)), knuckles_of(best)] = corners_of(best)
-    return hands
+    """The best box of each class for each of `images` as (image, 12, 4), with NaN for a missed knuckle."""
+    return ranked(table, pa.array(images, pa.string()), depth=1)[0][:, :, 0]
 
 
 def iou(a: Array, b: Array) -> Array:
@@ -94,3 +113,10 @@ def iou(a: Array, b: Array) -> Array:
 def mirror(corners: Array, width: float) -> Array:
     """Boxes (..., 4) on the left-right mirror of an image."""
     return np.stack([width - corners[..., 2], corners[..., 1], width - corners[..., 0], corners[..., 3]], axis=-1)
+
+
+def move_boxes(boxes: Array, matrix: Array) -> Array:
+    """Map boxes (n, 4) as their inscribed ellipses, so that turning a roundish knuckle doesn't grow its box."""
+    centre = centres(boxes) @ matrix[:, :2].T + matrix[:, 2]
+    half = np.sqrt(np.square((boxes[:, 2:] - boxes[:, :2]) / 2) @ np.square(matrix[:, :2]).T)
+    return np.concatenate([centre - half, centre + half], axis=1)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from knuckleflow.anatomy import Array
+from knuckleflow.copies import COPIES
 from knuckleflow.errors import InputError
 
 # HEIC can't be decoded. It is listed so that such photographs are named as left out, and not passed over.
@@ -26,10 +27,18 @@ _UPRIGHT = {
 }
 
 
-def decode(data: bytes, longest: int | None = None, *, deep: bool = False) -> tuple[Array, tuple[int, int]]:
+def eight_bits(pixels: Array) -> Array:
+    """Scale 16-bit pixels down. Pillow would clip them to 255."""
+    return pixels if pixels.dtype == np.uint8 else (pixels // 257).astype(np.uint8)
+
+
+def decode(
+    data: bytes, longest: int | None = None, *, deep: bool = False, exact: bool = True
+) -> tuple[Array, tuple[int, int]]:
     """Give pixels (height, width, 3), shrunk to at most `longest`, and the full upright (width, height).
 
-    With `deep`, 16-bit grey stays as it is: uint16 (height, width).
+    With `deep`, 16-bit grey stays as it is: uint16 (height, width). Unless it must be `exact`, a JPEG may stay at the
+    scale that it decodes at, up to twice `longest`.
     """
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
@@ -39,16 +48,16 @@ def decode(data: bytes, longest: int | None = None, *, deep: bool = False) -> tu
         # A JPEG decodes at a reduced scale; `extent` is the part of that picture that covers the original.
         _, extent = image.draft("RGB", target) or (None, None)
         image.load()
+        target = image.size if not exact and extent == (0, 0, *image.size) and image.width < 2 * target[0] else target
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
-            raise ValueError("32-bit pixels have no agreed range; save it with 8 or 16 bits")
-        if not image.mode.startswith("I"):
-            image = image.convert("RGB")
-        elif deep:
-            image = Image.fromarray(np.asarray(image).astype(np.uint16))
-        else:  # Pillow would clip 16-bit grey to 255.
-            image = image.point(lambda value: value / 257).convert("RGB")
-        image = image.resize(target, Image.Resampling.BILINEAR, box=extent)
+            raise ValueError("signed and 32-bit pixels have no agreed range; save it with 8 or 16 unsigned bits")
+        if image.mode.startswith("I"):  # in either byte order
+            pixels = np.asarray(image).astype(np.uint16)
+            image = Image.fromarray(pixels if deep else eight_bits(pixels))
+        image = (image if image.mode == "I;16" else image.convert("RGB")).resize(
+            target, Image.Resampling.BILINEAR, box=extent
+        )
         image = image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
         return np.asarray(image), (height, width) if orientation in (5, 6, 7, 8) else (width, height)
     except UnidentifiedImageError as error:
@@ -78,20 +87,24 @@ class Photo:
     """An image file as a model sees it: known by its bytes, and mirrored or not."""
 
     path: Path
-    sha256: str
+    sha256: str | None = None  # Outside a study there is no result to keep under it.
     mirrored: bool = False
+    copy: str | None = None  # one of `COPIES`, made before any mirroring
 
     @property
     def key(self) -> str:
         """What identifies the pixels, wherever the file lies."""
-        return f"{self.sha256}:{int(self.mirrored)}"
+        return f"{self.sha256}:{int(self.mirrored)}" + f":{self.copy}" * bool(self.copy)
 
-    def read(self, longest: int | None = None, *, deep: bool = False) -> tuple[Array, tuple[int, int]]:
+    def read(
+        self, longest: int | None = None, *, deep: bool = False, exact: bool = True
+    ) -> tuple[Array, tuple[int, int]]:
         """As `decode`. Refuses changed bytes, whose results would be stored under the old hash."""
         data = self.path.read_bytes()
-        if hashlib.sha256(data).hexdigest() != self.sha256:
+        if self.sha256 and hashlib.sha256(data).hexdigest() != self.sha256:
             raise InputError(f"{self.path} changed during the run; run the study again")
-        pixels, size = decode(data, longest, deep=deep)
+        data = COPIES[self.copy].of(decode(data)[0]) if self.copy else data
+        pixels, size = decode(data, longest, deep=deep, exact=exact)
         return (np.ascontiguousarray(pixels[:, ::-1]) if self.mirrored else pixels), size
 
     def view(self, view: View, longest: int | None = None) -> Array:

@@ -37,15 +37,20 @@ class _Hands:
         return (cls(features[:, knuckles], *who, distance) for knuckles in _COMPARISONS)
 
     @property
+    def present(self) -> Array:
+        """(n, knuckles). A crop without texture has features of zero, and is no better than a missed knuckle."""
+        return np.asarray(np.isfinite(self.features[..., 0]) & self.features.any(axis=2))
+
+    @property
     def missed(self) -> Array:
-        return np.asarray(np.isnan(self.features[..., 0]).all(axis=1))
+        return np.asarray(~self.present.any(axis=1))
 
     def blocks(self, probes: int) -> Iterator[tuple[int, Array, Array, Array]]:
         """Distances of the first `probes` images to later ones, averaged over the knuckles that both have.
 
         Yields where a block's rows and columns start, its distances, and its masks of genuine and impostor pairs.
         """
-        present = np.isfinite(self.features[..., 0]).T
+        present = self.present.T
         knuckles = [np.nan_to_num(self.features[:, knuckle]) for knuckle in range(len(present))]
         for start in range(0, probes, _BLOCK):
             block, rest = slice(start, min(start + _BLOCK, probes)), slice(start, None)

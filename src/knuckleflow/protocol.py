@@ -7,22 +7,26 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from knuckleflow.anatomy import Array
+from knuckleflow.datasets.names import name_parts
 from knuckleflow.datasets.selection import Selection
+from knuckleflow.datasets.splits import hashed_split
 from knuckleflow.errors import InputError
 from knuckleflow.identification.needs import FOLDS, SVM_IMAGES, SVM_MOST_IMAGES
 from knuckleflow.images import View
 from knuckleflow.matching import MAX_IMAGES
 from knuckleflow.study.settings import Handedness
 
-_NO_SIDE = "its side is unknown; set the dataset's `side`, or give `metadata` a `side` column"
+_NO_SIDE = (
+    "its side is unknown; set the dataset's `side`, give `metadata` a `side` column, or add the `heatmap` detector"
+)
 _NO_SUBJECT = "its subject is unknown; set the dataset's `layout`, or give `metadata` a `subject` column"
 _NO_SPLIT = "it is in no split; give it a `split` or a `subject` in the metadata"
 
 
 def in_gallery(image: str, pattern: str) -> bool:
-    """Whether a glob covers an image's path, or the end of it. Letter case doesn't count, and `*` crosses folders."""
-    image, pattern = image.casefold(), pattern.replace("\\", "/").casefold()
-    return fnmatchcase(image, pattern) or fnmatchcase(image, f"*/{pattern}")
+    """Whether a glob covers the end of an image's path, part by part. Letter case doesn't count."""
+    name, glob = name_parts(image), name_parts(pattern)
+    return len(name) >= len(glob) and all(map(fnmatchcase, reversed(name), reversed(glob)))
 
 
 class Protocol:
@@ -52,25 +56,46 @@ class Protocol:
             raise InputError(f"dataset {name} has no image in its {split} split; check its `split` key or column")
         return chosen
 
-    def _handed(self, name: str, images: Selection, handedness: Handedness) -> Selection:
+    def handed(self, name: str, images: Selection, handedness: Handedness) -> Selection:
+        """The images that can be shown under a handedness."""
         if handedness == "m1":
             return images
-        return self._keep(name, images, images.has("side"), "handedness m2", _NO_SIDE).mirroring_left()
+        return self._keep(name, images, images.has("side"), "handedness m2", _NO_SIDE)
 
     def labelled(self, name: str, images: Selection, use: str = "scoring localisation") -> Selection:
         """The images whose labels are sound."""
         problems = images.column("label_problem")
         return self._keep(name, images, images.has("boxes"), use, np.where(problems == "", "no labels", problems))
 
-    def training(self, name: str, handedness: Handedness) -> Selection:
-        """The labelled images of the training split."""
-        return self._handed(name, self.labelled(name, self._split(name, "train"), "training"), handedness)
+    def _held_out(self, name: str, images: Selection) -> Array:
+        """A quarter of the training subjects, unless the metadata names validation images."""
+        if (self.datasets[name].column("split") == "validation").any():
+            return np.zeros(len(images), bool)
+        owners = np.where(images.has("subject"), images.column("subject"), images.column("sha256"))
+        held = np.array([hashed_split(f"validation of {owner}", 0.75) == "test" for owner in owners])
+        if held.all() or not held.any():
+            raise InputError(f"dataset {name} has too few training subjects to tune a fusion; give `validation` images")
+        return held
 
-    def testing(self, name: str, train: str | None, handedness: Handedness, trained_on: Collection[str]) -> Selection:
+    def training(self, name: str, handedness: Handedness, validating: bool = False) -> Selection:
+        """The labelled images of the training split. Their labels give any side that is unknown."""
+        images = self.labelled(name, self._split(name, "train"), "training")
+        images = images[~self._held_out(name, images)] if validating else images
+        if handedness == "m1":
+            return images
+        return self.handed(name, images.with_sides(images.truth()), handedness).mirroring_left()
+
+    def validation(self, name: str) -> Selection:
+        """The labelled images that a fusion is tuned on."""
+        images = self.labelled(name, self._split(name, "train"), "training")
+        held = self._held_out(name, images)
+        return images[held] if held.any() else self.labelled(name, self._split(name, "validation"), "tuning")
+
+    def testing(self, name: str, train: Collection[str], trained_on: Collection[str]) -> Selection:
         """The images to predict on: no model has seen them, or any other image of their subjects."""
         everything = self.datasets[name]
-        images = self._split(name, "test") if name == train else everything
-        if name == train and not everything.has("subject").any():
+        images = self._split(name, "test") if name in train else everything
+        if name in train and not everything.has("subject").any():
             self.notes[f"{name} has no subject ids, so one person may be in both of its splits."] = None
         subjects = images.column("subject")
         unseen = np.array([image not in trained_on for image in images.hashes()])
@@ -86,13 +111,12 @@ class Protocol:
                 self.notes[f"{note} They count as different people; if they aren't, give both one `metadata` file."] = (
                     None
                 )
-        images = self._keep(name, images, unseen, "testing", "a model was trained on this image or its subject")
-        return self._handed(name, images, handedness)
+        return self._keep(name, images, unseen, "testing", "a model was trained on this image or its subject")
 
-    def matchable(self, name: str, images: Selection) -> Selection:
+    def matchable(self, name: str, images: Selection, sides_found: bool) -> Selection:
         """The images whose hand is known, if they hold both genuine and impostor pairs."""
         images = self._keep(name, images, images.has("subject"), "matching", _NO_SUBJECT)
-        images = self._keep(name, images, images.has("side"), "matching", _NO_SIDE)
+        images = images if sides_found else self._keep(name, images, images.has("side"), "matching", _NO_SIDE)
         subjects = images.column("subject")
         if len(set(subjects)) < 2 or len(set(zip(subjects, images.column("side"), strict=True))) == len(images):
             raise InputError(f"dataset {name}: matching needs two subjects or more, and two images of some hand")

@@ -15,6 +15,7 @@ from knuckleflow.errors import InputError, unknown
 from knuckleflow.store.digests import file_damage, file_digest
 
 DETECTORS = {
+    "heatmap": "knuckleflow.detectors.heatmap:Heatmap",
     "yolov2": "knuckleflow.detectors.yolov2:YoloV2",
     "yolov3": "knuckleflow.detectors.yolov3:YoloV3",
     "frcnn50": "knuckleflow.detectors.frcnn:FasterRcnn",

@@ -139,6 +139,7 @@ def test_an_image_without_texture_has_a_defined_result():
         (np.zeros((40, 40)), {}, "uint8 or uint16, and these are float64"),
         (np.zeros((40, 40, 4), np.uint8), {}, r"this one is \(40, 40, 4\)"),
         (np.full((40, 40), 5000, np.uint16), {"bits": 12}, "a pixel of 5000"),
+        (np.zeros((40, 40), np.uint8), {"bits": 12}, "the image has 8"),
         (np.zeros((40, 40), np.uint8), {"windw": 9}, "did you mean 'window'"),
         (np.zeros((40, 40), np.uint8), {"grid": 0}, "greater than or equal to 1"),
     ],

@@ -3,15 +3,18 @@ import pytest
 import torch
 
 from knuckleflow import registry
-from knuckleflow.boxes import answers, box_table, iou
+from knuckleflow.anatomy import centres
+from knuckleflow.boxes import answers, box_table, iou, move_boxes
 from knuckleflow.detectors.anchors import cluster_anchors
 from knuckleflow.detectors.backbone import Backbone
 from knuckleflow.detectors.base import Detections, Detector, check_detector, detector_class
 from knuckleflow.detectors.inference import predict
-from knuckleflow.detectors.inputs import augment, move_boxes, rotation_for
+from knuckleflow.detectors.inputs import augment, rotation_for
 from knuckleflow.detectors.saved import load_model, save_model
+from knuckleflow.detectors.scenes import Example, scene
 from knuckleflow.detectors.training import TrainingDiverged, train
 from knuckleflow.errors import InputError
+from knuckleflow.hardware import to_batch
 from knuckleflow.images import Photo
 from knuckleflow.store.digests import file_digest
 from knuckleflow.store.root import Store
@@ -34,9 +37,10 @@ def test_a_saved_model_predicts_as_the_trained_one(architecture, hands, tmp_path
     plugins, photos = repository / "examples", hands.photos()
     model, _ = train(detector_settings(architecture, "smoke"), photos, hands.truth(), plugins=plugins)
     save_model(model, tmp_path, [])
-    before, after = (list(predict(each, photos[:2])) for each in (model, load_model(tmp_path, plugins)))
-    assert len(before[0][0]) > 0
-    np.testing.assert_equal(before, after)
+    pixels = np.stack([photo.read()[0][:96, :96] for photo in photos[:2]])
+    before, after = (each.detect(to_batch(pixels).cpu()) for each in (model.cpu(), load_model(tmp_path, plugins)))
+    assert len(before[0].scores) > 0
+    torch.testing.assert_close(before, after)
 
 
 @pytest.mark.parametrize("architecture", ["yolov2", "yolov3", "frcnn50", "peaks:Peaks"])
@@ -94,7 +98,7 @@ def test_weights_that_cannot_be_had_are_named(backbone):
         check_detector(detector_settings("yolov3", "smoke", {"backbone": backbone}))
 
 
-@pytest.mark.parametrize("architecture", ["yolov3", "frcnn50"])
+@pytest.mark.parametrize("architecture", ["heatmap", "yolov3", "frcnn50"])
 def test_resumed_training_ends_with_the_same_weights(architecture, hands, tmp_path):
     arguments = (
         detector_settings(architecture, "smoke", {"backbone": "resnet18.a1_in1k"}),
@@ -157,6 +161,20 @@ def test_augmented_boxes_follow_their_pixels():
         )
         rows, columns = np.nonzero(pixels[..., 0] > 125)
         np.testing.assert_allclose([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], box, atol=1.5)
+
+
+def test_the_boxes_of_a_scene_follow_their_pixels(hands):
+    pixels, boxes = np.zeros((360, 400, 3), np.uint8), hands.truth()[0]
+    x1, y1, x2, y2 = boxes[4].astype(int)
+    pixels[y1:y2, x1:x2] = 255
+    example, seen = Example(pixels, boxes), 0
+    example.layers = None  # There is no hand to cut out.
+    for seed in range(60):
+        picture, moved = scene(example, 128, 180, True, np.random.default_rng(seed))
+        if np.isfinite(moved[[4, 7], 0]).all():
+            marked, plain = (picture[int(y), int(x)].astype(int).sum() for x, y in centres(moved[[4, 7]]).clip(0, 127))
+            seen += 1 if marked > plain + 20 else -10
+    assert seen > 20
 
 
 def test_turning_a_square_box_does_not_grow_it():

@@ -72,16 +72,19 @@ def test_a_change_reruns_only_what_it_bears_on(lab):
 
 def test_only_m2_mirrors_left_hands(lab):
     stages = graph_of(lab, STUDY.replace("scans]}", "scans], handedness: [m1, m2]}")).stages
-    for name in ("train/snapshots/{}/yolov2", "predict/snapshots/{}/yolov2/scans"):
-        assert not any(photo.mirrored for photo in stages[name.format("m1")].images.photos())
-        assert all(photo.mirrored == ("left" in photo.path.name) for photo in stages[name.format("m2")].images.photos())
+    for name, photos in (
+        ("train/snapshots/{}/yolov2", lambda stage: stage.photos),
+        ("predict/snapshots/{}/yolov2/scans", lambda stage: stage.images.photos()),
+    ):
+        assert not any(photo.mirrored for photo in photos(stages[name.format("m1")]))
+        assert all(photo.mirrored == ("left" in photo.path.name) for photo in photos(stages[name.format("m2")]))
 
 
 def test_a_trained_model_is_never_scored_on_its_training_subjects(lab):
     graph = graph_of(lab)
     results, _ = compute(graph)
     shutil.copytree(results["train/snapshots/m2/yolov3"].path, lab / "model")
-    seen = graph.stages["train/snapshots/m2/yolov3"].images
+    (seen,) = graph.stages["train/snapshots/m2/yolov3"].images
     (lab / "snapshots/images/later.jpg").write_bytes(seen.photos()[0].path.read_bytes() + b"\0")
     with (lab / "snapshots/metadata.csv").open("a") as file:
         file.write(f"later.jpg,{seen.column('subject')[0]},left\n")
@@ -126,7 +129,7 @@ def test_imported_predictions_are_fused_and_evaluated_without_sides(lab):
     localisation: [{test: d}]
     """
     graph = graph_of(lab, text)
-    rows, _ = metric_rows(graph.study, graph.trials.values(), compute(graph)[0])
+    rows = metric_rows(graph.study, graph.trials.values(), compute(graph)[0])["localisation"]
     figures = {row["detector"]: row["mean_iou"] for row in rows if row["joint"] == "pip"}
     expected = np.mean((width[1::3] - 2) / (width[1::3] + 2))
     assert figures == pytest.approx({"a": expected, "b": expected, "wbf": 1})
@@ -143,9 +146,10 @@ def test_a_plugin_is_keyed_on_its_source(lab, repository):
 
 def test_an_image_of_unknown_side_is_named_and_left_out(lab):
     metadata = lab / "snapshots/metadata.csv"
-    metadata.write_text(metadata.read_text().replace("001,left", "001,"))
+    tested = graph_of(lab).trials["snapshots", "m2", "snapshots"].images.column("subject")[0]
+    metadata.write_text(metadata.read_text().replace(f"{tested},left", f"{tested},"))
     ((dataset, image, reason),) = graph_of(lab).left_out()
-    assert (dataset, image) == ("snapshots", "001_left_1.jpg")
+    assert (dataset, image) == ("snapshots", f"{tested}_left_1.jpg")
     assert "side is unknown" in reason
 
 

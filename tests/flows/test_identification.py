@@ -11,7 +11,7 @@ from knuckleflow.boxes import box_table
 from knuckleflow.descriptors.elp import elp
 from knuckleflow.errors import InputError
 from knuckleflow.report.results import Results
-from knuckleflow.tasks.lineups import finished
+from knuckleflow.tasks.lineups import blank_images, finished
 from knuckleflow.tasks.report import metric_rows
 
 from processes import command
@@ -103,7 +103,8 @@ def test_odd_images_are_named_or_have_a_defined_result(cloth):
     assert reasons.keys() == {"Bo/small.png", "Only/0.png", "loose.png"}
     assert "too small for elp-detached at 3x3" in reasons["Bo/small.png"]
     (row,) = figures(graph)
-    assert (row["images"], row["probes"], row["rank1"]) == (32, 31, pytest.approx(30 / 31))
+    assert (row["images"], row["probes"], row["rank1"]) == (32, 30, 1)
+    assert [image for _, image, _ in blank_images(graph.lineups.values(), compute(graph)[0])] == ["Cy/flat.png"]
     assert "NaN" not in json.dumps(row)
 
 
@@ -111,11 +112,16 @@ def test_sixteen_bits_reach_the_descriptor(tmp_path):
     images = np.random.default_rng(0).integers(0, 200, (4, 30, 30)).astype(np.uint16)  # All black in eight bits.
     for number, image in enumerate(images):
         (folder := tmp_path / f"weaves/{number % 2}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(folder / f"{number}.{['png', 'tif', 'pgm', 'png'][number]}")
+        Image.fromarray(image.astype(">u2") if number == 3 else image).save(
+            folder / f"{number}.{['png', 'tif', 'pgm', 'tif'][number]}"
+        )
     graph = prepared(tmp_path, SHORT.replace("elp-detached", "{name: deep, descriptor: elp-detached-9, bits: 8}")).graph
     stored = compute(graph)[0]["describe/weaves/deep/3x3"].read()
     assert {row.tobytes() for row in stored} == {elp(image, window=9, bits=8).tobytes() for image in images}
     assert stored.any(axis=1).all()
+    Image.fromarray(images[0] + 100).save(tmp_path / "weaves/0/bright.png")
+    with pytest.raises(InputError, match=r"bright\.png: `bits` is 8, and the image has a pixel of 299"):
+        compute(prepared(tmp_path, (tmp_path / "study.yaml").read_text()).graph)
 
 
 def test_the_lfw_layout_cuts_the_face_and_keeps_those_with_enough_images(tmp_path):
@@ -139,7 +145,11 @@ def test_deeper_folders_need_a_word_on_which_is_the_identity(cloth):
         path.rename(day / path.name)
     with pytest.raises(InputError, match="or of 'day0'; set `identity_folder`"):
         prepared(cloth, SHORT)
-    for level, expected in (("top", set(PEOPLE)), ("parent", {"day0", "day1"})):
+    for level, expected in (
+        ("top", set(PEOPLE)),
+        ("parent", {"day0", "day1"}),
+        ("path", {f"{name}/day{n}" for name in PEOPLE for n in (0, 1)}),
+    ):
         graph = prepared(cloth, SHORT.replace("folders", f"folders, identity_folder: {level}")).graph
         assert set(graph.indexes["weaves"].images.identities()) == expected
 
@@ -153,6 +163,9 @@ def test_deeper_folders_need_a_word_on_which_is_the_identity(cloth):
         ("descriptors: [lbp, {name: lbp, points: 4}]", "its own `name`"),
         ("descriptors: []", "at least 1 item"),
         ("descriptors: [elp-merged], grids: [5]", "no usable image for elp-merged at 5x5.*too small"),
+        ("descriptors: [elp]", "expected one of: elp-detached, elp-merged"),
+        ("descriptors: [elp-merged-13]", "the descriptor elp-merged-13: window"),
+        ("descriptors: [lbp], gallery: 'Bo*'", "matches no image"),
         ("descriptors: [lbp], gallery: '*.jpg'", "matches no image"),
         ("descriptors: [lbp], gallery: '*.PNG'", "matches every image"),
         ("descriptors: [lbp], gallery: '0.png', methods: svm", "needs 3 images of its identity in the gallery"),
@@ -175,7 +188,9 @@ def test_texture_descriptors_match_knuckles(lab):
     matchers = "[lbp-24-3, elp-merged, {name: elp-upright, size: 48}]"
     graph = prepared(lab, text + f"\nmatching: [{{datasets: scans, matchers: {matchers}}}]").graph
     rows = [
-        row for row in metric_rows(graph.study, graph.trials.values(), compute(graph)[0])[1] if row["region"] == "fused"
+        row
+        for row in metric_rows(graph.study, graph.trials.values(), compute(graph)[0])["matching"]
+        if row["region"] == "fused"
     ]
     assert [(row["matcher"], row["genuine"], row["auc"] > 0.8) for row in rows] == [
         (name, 4, True) for name in ("lbp-24-3", "elp-merged", "elp-upright")

@@ -38,6 +38,11 @@ def test_chi_squared_refuses_what_is_no_histogram(features):
         chi_squared(features)
 
 
+def test_a_query_among_its_own_neighbours_votes_but_breaks_no_tie():
+    places, names = np.array([[1.0], [2], [3], [4], [5], [60]]), np.array(list("abbacc"))
+    assert search(places, names).answers_with_query[0] == "b"
+
+
 def test_leave_one_out_agrees_with_scikit_learn(monkeypatch):
     monkeypatch.setattr(searching, "_BLOCK_PAIRS", 700)
     features, names = people(2, 50, noise=0.8)  # Two identities can't tie in a vote of five.
@@ -60,9 +65,19 @@ def test_a_worked_gallery():
     assert found.answers_with_query is None
 
 
-def test_images_without_texture_earn_no_rank_and_an_only_image_is_not_scored():
-    found = search(np.zeros((5, 4)), np.array(list("aabbc")), neighbours=50)
+def test_ties_earn_no_rank_and_an_only_image_is_not_scored():
+    found = search(np.ones((5, 4)), np.array(list("aabbc")), neighbours=50)
     assert (found.probes.tolist(), found.rank1, found.eer) == ([0, 1, 2, 3], 0, 0.5)
+
+
+def test_an_image_without_texture_is_nobodys_neighbour():
+    features = np.array(
+        [[0.1, 0.9, 0, 0, 0], [0.1, 0, 0.9, 0, 0], [0, 0, 0, 1, 0], [0, 0, 0, 0.1, 0.9], [0, 0, 0, 0, 0]]
+    )
+    found = search(features, np.array(list("aabbb")), neighbours=1)
+    assert (found.probes.tolist(), found.accuracy) == ([0, 1, 2, 3], 1)
+    with pytest.raises(InputError, match="3 of the 5 images have no textured window"):
+        search(features * [[1], [0], [1], [0], [0]], np.array(list("aabbb")))
 
 
 def test_the_memory_of_a_search_does_not_grow_with_the_pairs(monkeypatch):
@@ -108,6 +123,8 @@ def test_the_search_reaches_across_the_papers_ranges(scale):
         (["a"] * 12, None),
         (list("abcdefghijkl"), None),
         (["a", "b"], None),
+        (["a", None] * 6, None),
+        ([1.0, np.nan] * 6, None),
         (["a", "b"] * 6, [True] * 12),
         (["a", "b"] * 6, [0, 1]),
     ],

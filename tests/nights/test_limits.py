@@ -5,7 +5,7 @@ from knuckleflow.nights.limits import breaches
 from knuckleflow.report.results import Results
 from knuckleflow.study.operation import Cluster, Limit, seconds
 
-SOURCE = {"train": "a", "handedness": "m2", "detector": "wbf", "descriptor": None, "grid": None}
+SOURCE = {"train": "a", "handedness": "m2", "detector": "wbf", "protocol": None, "descriptor": None, "grid": None}
 LOCALISATION = [
     SOURCE | {"test": "b", "joint": "pip", "suitable": 0.9, "mean_iou": 0.7, "fbb": 0.0, "hbb": 1.0, "qbb": 0.5},
     SOURCE | {"test": "b", "joint": "mcp", "suitable": 0.8, "mean_iou": 0.6},
@@ -54,7 +54,6 @@ CHANGES = [
         ({"metric": "eer", "region": "hand", "drop": 0.04}, "went from 0.0500 to 0.1000"),
         ({"metric": "eer", "region": "hand", "ceiling": 0.09}, "above its ceiling"),
         ({"metric": "accuracy", "grid": 3, "floor": 0.8}, "accuracy (knn) of lbp at 3x3 on f is 0.7000"),
-        ({"metric": "eer", "descriptor": "lbp", "drop": 0}, "no figure matches"),
         ({"metric": "eer", "ceiling": 0.5}, "has no value"),
         ({"metric": "suitable", "floor": 0.5, "handedness": "m1"}, "no figure matches"),
         ({"metric": "suitable", "floor": 0.5, "detector": "points"}, "no figure matches"),
@@ -70,6 +69,7 @@ def test_limits(limit, expected):
     [
         (Limit, {"metric": "suitable", "floor": 95}, "write 0.95 or '95%'"),
         (Limit, {"metric": "eer", "floor": 0.1}, "give a `ceiling`"),
+        (Limit, {"metric": "eer", "descriptor": "lbp", "ceiling": 0.1, "drop": 0}, "not compared between nights"),
         (Limit, {"metric": "fbb"}, "needs a `floor` or a `drop`"),
         (Cluster, {"clas": "a.B"}, "did you mean 'class'"),
         (Cluster, {"address": "tls://head:1", "class": "a.B"}, "has its own workers"),

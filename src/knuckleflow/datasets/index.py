@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from knuckleflow.datasets.coco import apply_coco
 from knuckleflow.datasets.fingerprints import Fingerprint, fingerprint_images
-from knuckleflow.datasets.keypoints import read_keypoints
+from knuckleflow.datasets.keypoints import label_from_keypoints, read_keypoints
 from knuckleflow.datasets.layouts import LAYOUTS, SIZES
 from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.predictions import keyed_by_hash, read_predictions
@@ -71,6 +71,8 @@ def index_dataset(dataset: Dataset, memory: Path) -> Index:
     for name, path in dataset.keypoints.items():
         points, faults = read_keypoints(path, dataset.boxes, names)
         imported[name] = keyed_by_hash(points, names, path)
+        if name == dataset.boxes_from:
+            label_from_keypoints(points, readable)
         left_out += [(image, f"counted as missed by {name}: {fault}") for image, fault in faults.items()]
     usable = _without_copies(readable)
     left_out += [(record.image, record.problem) for record in records if record.problem]
@@ -85,7 +87,8 @@ def _with_enough(records: list[Record], least: int, notes: list[str]) -> list[Re
     counts = Counter(record.subject for record in records if record.subject)
     kept = [record for record in records if counts[record.subject or ""] >= least]
     if not kept:
-        raise InputError(f"`min_images` is {least}, and no subject has more than {max(counts.values(), default=0)}")
+        most = f"no subject has more than {max(counts.values())}" if counts else "no image has a subject; set `layout`"
+        raise InputError(f"`min_images` is {least}, and {most}")
     if len(kept) < len(records):
         subjects = len({record.subject for record in kept})
         notes.append(

@@ -1,6 +1,6 @@
 """Another tool's hand landmarks, as boxes without area: OpenPose's `--write_json` folder, or COCO keypoints."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,15 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from knuckleflow.anatomy import FINGERS, JOINTS, Array, parse_class
-from knuckleflow.boxes import SCHEMA, box_table
+from knuckleflow.boxes import SCHEMA, answers, box_table
 from knuckleflow.datasets.coco import Annotations, Category, Image, read_coco, read_json
 from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
+from knuckleflow.hands.pose import fit_pose, points
 
 _LANDMARKS = 21
 # OpenPose and MediaPipe count alike: the wrist, four points of the thumb, then MCP, PIP, DIP and tip of each finger.
 _STANDARD = [5 + 4 * finger + joint for finger in range(len(FINGERS)) for joint in range(len(JOINTS))]
+_BOX_SIDES = (0.22, 0.25, 0.19)  # of the MCP, PIP and DIP, in lengths from MCP to DIP
 _OPENPOSE_ENDING = "_keypoints.json"
 
 
@@ -39,6 +41,17 @@ def read_keypoints(path: Path, labels: Path | None, names: ImageNames) -> tuple[
         raise InputError(next(iter(faults.values())))
     tables = [_points(image, found) for image, found in hands.items() if found]
     return pa.concat_tables([SCHEMA.empty_table(), *tables]), faults
+
+
+def label_from_keypoints(table: pa.Table, records: Sequence[Record]) -> None:
+    """Give each image that has all twelve keypoints square boxes about them, sized by the length of its hand."""
+    hands = answers(table, [record.image for record in records])
+    halves = abs(fit_pose(points(hands)).turn)[:, None] * np.tile(_BOX_SIDES, len(FINGERS)) / 2
+    for record, boxes in zip(records, hands + halves[..., None] * [-1, -1, 1, 1], strict=True):
+        if np.isfinite(boxes).all():
+            record.boxes = boxes
+        else:
+            record.label_problem = "its keypoints lack a hand, or some of its knuckles"
 
 
 def _coco_hands(image: Image, annotations: Annotations, record: Record) -> list[Array]:

@@ -60,10 +60,11 @@ def folders(dataset: Dataset, names: ImageNames) -> list[Record]:
     for image, parts in paths.items():
         if len(below := parts[shared:]) > 1 and not dataset.identity_folder:
             raise InputError(
-                f"{image} could be of '{below[0]}' or of '{below[-1]}'; set `identity_folder` to `top` or `parent`"
+                f"{image} could be of '{below[0]}' or of '{below[-1]}'; set `identity_folder` to top, parent or path"
             )
         if below:
-            names.records[image].subject = unicodedata.normalize("NFC", below[-(dataset.identity_folder == "parent")])
+            chosen = {"parent": below[-1:], "path": below}.get(dataset.identity_folder or "top", below[:1])
+            names.records[image].subject = unicodedata.normalize("NFC", "/".join(chosen))
     return plain(dataset, names)
 
 

@@ -30,7 +30,8 @@ def list_files(folder: Path, endings: Iterable[str], notes: list[str]) -> list[s
     return sorted(found)
 
 
-def _parts(name: str) -> tuple[str, ...]:
+def name_parts(name: str) -> tuple[str, ...]:
+    """A path's parts, without the differences that file systems and people make in spelling it."""
     return PurePosixPath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/").casefold()).parts
 
 
@@ -44,7 +45,7 @@ class ImageNames:
         self.records, self.notes = records, notes
         self._by_name: dict[str, list[tuple[tuple[str, ...], Record]]] = defaultdict(list)
         for image, record in records.items():
-            *folders, name = _parts(image)
+            *folders, name = name_parts(image)
             for spelling in {name, name.rpartition(".")[0]}:
                 self._by_name[spelling].append((tuple(reversed(folders)), record))
 
@@ -52,7 +53,7 @@ class ImageNames:
         """The images that fit a name best."""
         if name in self.records:
             return [self.records[name]]
-        *folders, last = _parts(name) or ("",)
+        *folders, last = name_parts(name) or ("",)
         stem, _, suffix = last.rpartition(".")
         named = self._by_name.get(last) or (self._by_name.get(stem) if f".{suffix}" in SUFFIXES else None)
         # Either path may have leading folders that the other lacks, but those that both have must agree.

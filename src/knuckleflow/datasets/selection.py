@@ -10,6 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knuckleflow.anatomy import KNUCKLES, Array
+from knuckleflow.boxes import move_boxes
+from knuckleflow.copies import COPIES
+from knuckleflow.hands.pose import sides
 from knuckleflow.images import Photo
 from knuckleflow.store.digests import digest
 
@@ -22,19 +25,33 @@ class Selection:
     index: Path
     rows: Array
     mirror_left: bool = False
+    copy: str | None = None  # one of `COPIES`
+    sides: Array | None = None  # in place of the index's
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: Array | slice) -> Self:
         """Narrow by a mask, positions or a slice."""
-        return replace(self, rows=self.rows[chosen])
+        return replace(self, rows=self.rows[chosen], sides=None if self.sides is None else self.sides[chosen])
 
     def mirroring_left(self) -> Self:
         """The same images under M2."""
         return replace(self, mirror_left=True)
 
+    def copied(self, copy: str) -> Self:
+        """Changed copies of the same images. The mirror image of a right hand is a left hand."""
+        other = {"left": "right", "right": "left"}
+        sides = np.array([other.get(side) for side in self.column("side")]) if COPIES[copy].mirrored else self.sides
+        return replace(self, copy=copy, sides=sides)
+
+    def with_sides(self, hands: Array) -> Self:
+        """The same images, where each unknown side is that of its hand in (n, 12, 4), if that shows one."""
+        return replace(self, sides=np.where(self.has("side"), self.column("side"), sides(hands)))
+
     def _column(self, name: str) -> pa.ChunkedArray:
+        if name == "side" and self.sides is not None:
+            return pa.chunked_array([self.sides], pa.string())
         return pq.ParquetFile(self.index).read([name])[name].take(self.rows)
 
     def column(self, name: str) -> Array:
@@ -57,12 +74,18 @@ class Selection:
     def photos(self) -> list[Photo]:
         """The images as models see them: under M2, left hands are mirrored."""
         rows = zip(self.column("image"), self.hashes(), self.column("side"), strict=True)
-        return [Photo(self.folder / image, sha256, self.mirror_left and side == "left") for image, sha256, side in rows]
+        return [
+            Photo(self.folder / image, sha256, self.mirror_left and side == "left", self.copy)
+            for image, sha256, side in rows
+        ]
 
     def truth(self) -> Array:
         """The labelled boxes (n, 12, 4), NaN where there is none."""
         hands = np.full((len(self), len(KNUCKLES), 4), np.nan)
         hands[self.has("boxes")] = np.asarray(pc.list_flatten(self._column("boxes"))).reshape(-1, len(KNUCKLES), 4)
+        if self.copy:
+            for hand, *size in zip(hands, self.column("width"), self.column("height"), strict=True):
+                hand[:] = move_boxes(hand, COPIES[self.copy].geometry(*size)[0])
         return hands
 
     def labels_digest(self) -> str:

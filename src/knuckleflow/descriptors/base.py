@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
 from pydantic import Field
 
 from knuckleflow.anatomy import Array
 from knuckleflow.distances import Distance
+from knuckleflow.errors import InputError
 from knuckleflow.study.settings import Strict
 
 if TYPE_CHECKING:
@@ -15,6 +17,27 @@ if TYPE_CHECKING:
 
 # Gives float32 (n, length) for n images, each grey (height, width) or RGB (height, width, 3), of 8 or 16 bits.
 Describer = Callable[[Sequence[Array]], Array]
+
+
+class ImageError(InputError):
+    """A fault of one of the images that a describer was given."""
+
+    position = 0
+
+
+def one_by_one(describe: Callable[[Array], Array]) -> Describer:
+    """The describer that takes each image alone."""
+
+    def describe_each(images: Sequence[Array]) -> Array:
+        features: list[Array] = []
+        try:
+            features.extend(map(describe, images))
+        except InputError as error:
+            (fault := ImageError(error)).position = len(features)
+            raise fault from error
+        return np.stack(features)
+
+    return describe_each
 
 
 class Descriptor(Strict, ABC):

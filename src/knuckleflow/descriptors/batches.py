@@ -6,8 +6,9 @@ import numpy as np
 
 from knuckleflow import hardware
 from knuckleflow.anatomy import Array
-from knuckleflow.descriptors.base import Describer
+from knuckleflow.descriptors.base import Describer, ImageError
 from knuckleflow.descriptors.crops import knuckle_crops
+from knuckleflow.errors import InputError
 from knuckleflow.images import Photo, View
 
 _HANDS_PER_BATCH, _IMAGES_PER_BATCH = 4, 16
@@ -33,5 +34,9 @@ def describe_images(describe: Describer, view: View, photos: Sequence[Photo]) ->
     def read(start: int) -> list[Array]:
         return [photo.view(view) for photo in photos[start : start + _IMAGES_PER_BATCH]]
 
-    for images in hardware.prefetch(read, range(0, len(photos), _IMAGES_PER_BATCH)):
-        yield from describe(images)
+    starts = range(0, len(photos), _IMAGES_PER_BATCH)
+    for start, images in zip(starts, hardware.prefetch(read, starts), strict=True):
+        try:
+            yield from describe(images)
+        except ImageError as error:
+            raise InputError(f"{photos[start + error.position].path}: {error}") from error

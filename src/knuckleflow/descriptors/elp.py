@@ -7,11 +7,12 @@ import numpy as np
 from pydantic import Field
 
 from knuckleflow.anatomy import Array
-from knuckleflow.descriptors.base import Describer, Descriptor
+from knuckleflow.descriptors.base import Describer, Descriptor, one_by_one
 from knuckleflow.descriptors.grids import Grid, cells, check_size, grey, histograms
 from knuckleflow.descriptors.projections import encode, windows
 from knuckleflow.descriptors.radon import ANGLES, anchored_matrices, by_amplitude, by_gradient
 from knuckleflow.errors import InputError
+from knuckleflow.study.settings import ONE_OR_MORE
 
 
 class Elp(Descriptor):
@@ -23,7 +24,7 @@ class Elp(Descriptor):
     window: int = Field(10, ge=4, le=12)
     stride: int = Field(1, ge=1)
     homogeneity: float = Field(0.95, gt=0, le=1)
-    adjuncts: tuple[Annotated[int, Field(gt=0, lt=ANGLES)], ...] = (45, 90, 135)
+    adjuncts: Annotated[tuple[Annotated[int, Field(gt=0, lt=ANGLES)], ...], ONE_OR_MORE] = (45, 90, 135)
     anchor: Literal["amplitude", "gradient"] = "amplitude"
     bits: int | None = Field(None, ge=1, le=16)
     grid: Grid = (3, 3)
@@ -65,6 +66,8 @@ class Elp(Descriptor):
         """Each window's codes (sub-images, rows, columns, projections), or -1 where it is homogeneous."""
         check_size(pixels := grey(image), self.smallest)
         bits = self.bits or 8 * pixels.dtype.itemsize
+        if bits > 8 * pixels.dtype.itemsize:
+            raise InputError(f"`bits` is {bits}, and the image has 8; knuckle crops and colour files are read with 8")
         if int(pixels.max()) >> bits:
             raise InputError(f"`bits` is {bits}, and the image has a pixel of {pixels.max()}")
         shape, chunks = windows(cells(pixels, self.grid), self.window, self.stride)
@@ -83,7 +86,7 @@ class Elp(Descriptor):
     def describer(self, precision: object) -> Describer:
         from knuckleflow.hardware import gpu_device
 
-        return lambda images: np.stack([self(image, gpu_device()) for image in images])
+        return one_by_one(lambda image: self(image, gpu_device()))
 
     def code_maps(self, image: Array) -> dict[str, Array]:
         codes = self.model_copy(update={"grid": (1, 1)}).codes(image)[0]
@@ -105,4 +108,4 @@ def elp(image: Array, *, merged: bool = False, device: str | None = None, **sett
 
 def elp_codes(image: Array, *, device: str | None = None, **settings: Any) -> Array:
     """The codes (rows, columns, projections) of a whole image's windows, or -1 where one is homogeneous."""
-    return np.asarray(Elp.of(settings | {"grid": 1}).codes(image, device)[0])
+    return np.asarray(Elp.of(dict(**settings, grid=1)).codes(image, device)[0])

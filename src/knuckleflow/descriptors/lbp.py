@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from knuckleflow.anatomy import Array
-from knuckleflow.descriptors.base import Describer, Descriptor
+from knuckleflow.descriptors.base import Describer, Descriptor, one_by_one
 from knuckleflow.descriptors.grids import Grid, cells, check_size, grey, histograms
 
 
@@ -39,7 +39,7 @@ class Lbp(Descriptor):
         return histograms(np.stack([self._codes(cell) for cell in cells(pixels, self.grid)]), self.points + 2).ravel()
 
     def describer(self, precision: object) -> Describer:
-        return lambda images: np.stack([self(image) for image in images])
+        return one_by_one(self)
 
     def code_maps(self, image: Array) -> dict[str, Array]:
         return {"codes": self._codes(grey(image)) / (self.points + 1)}

@@ -10,6 +10,7 @@ from pydantic import Field
 from knuckleflow.anatomy import Array
 from knuckleflow.descriptors.base import Describer, Descriptor
 from knuckleflow.descriptors.grids import check_pixels
+from knuckleflow.images import eight_bits
 
 if TYPE_CHECKING:
     from knuckleflow.hardware import Precision
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 
 def _square(image: Array, size: int) -> Array:
     check_pixels(image)
-    eight_bits = image if image.dtype == np.uint8 else (image // 257).astype(np.uint8)
-    return np.asarray(Image.fromarray(eight_bits).convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
+    return np.asarray(Image.fromarray(eight_bits(image)).convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
 
 
 class DenseNet201(Descriptor):

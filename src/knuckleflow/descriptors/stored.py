@@ -4,10 +4,20 @@ import numpy as np
 import pyarrow as pa
 
 from knuckleflow.anatomy import KNUCKLES, Array
+from knuckleflow.errors import InputError
 
 IMAGE = pa.list_(pa.float32())
 HAND = pa.list_(IMAGE)  # the features of each of the twelve knuckles, or null for a missed one
 MOST_BYTES = 8 * 10**9  # One task holds all of a dataset's features, in one Arrow array of up to 2^31 values.
+
+
+def check_memory(dataset: str, descriptor: str, values: int) -> None:
+    """Refuse more features than one task can hold."""
+    if 4 * values > MOST_BYTES:
+        raise InputError(
+            f"dataset {dataset}: the features of {descriptor} would take {4 * values / 1e9:.0f} GB, and the limit is "
+            f"{MOST_BYTES / 1e9:.0f} GB; use fewer images or a coarser grid"
+        )
 
 
 def feature_array(stored: pa.ChunkedArray) -> Array:

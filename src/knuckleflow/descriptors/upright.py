@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from knuckleflow.anatomy import Array
-from knuckleflow.descriptors.base import Describer, Descriptor
+from knuckleflow.descriptors.base import Describer, Descriptor, one_by_one
 from knuckleflow.descriptors.grids import Grid, cells, check_size, grey, histograms
 from knuckleflow.descriptors.projections import bin_weights, encode, windows
+from knuckleflow.study.settings import ONE_OR_MORE
 
 _ANGLES, _BINS = (0, 45, 90, 135), 10
 _CODES = 1 << (_BINS - 2)
@@ -31,8 +32,8 @@ class UprightElp(Descriptor):
 
     distance = "cosine"
 
-    windows: tuple[Annotated[int, Field(ge=10, le=64)], ...] = Field((10, 14, 20), min_length=1)
-    grids: tuple[Grid, ...] = Field(((3, 3), (6, 6)), min_length=1)
+    windows: Annotated[tuple[Annotated[int, Field(ge=10, le=64)], ...], ONE_OR_MORE] = Field((10, 14, 20), min_length=1)
+    grids: Annotated[tuple[Grid, ...], ONE_OR_MORE] = Field(((3, 3), (6, 6)), min_length=1)
 
     @property
     def length(self) -> int:
@@ -65,7 +66,7 @@ class UprightElp(Descriptor):
         return np.asarray(np.concatenate(blocks) / math.sqrt(len(blocks)))
 
     def describer(self, precision: object) -> Describer:
-        return lambda images: np.stack([self(image) for image in images])
+        return one_by_one(self)
 
     def code_maps(self, image: Array) -> dict[str, Array]:
         check_size(image, self.smallest)

@@ -17,21 +17,26 @@ STRIDES = (8, 16, 32)
 class Backbone(nn.Module):
     """The settings' timm network, untrained until `load_pretrained`."""
 
-    def __init__(self, settings: DetectorSettings) -> None:
+    def __init__(self, settings: DetectorSettings, strides: tuple[int, ...] = STRIDES) -> None:
         super().__init__()
         check_name(settings.backbone)
-        self.settings = settings
+        self.settings, self.strides = settings, strides
         config = timm.models.get_pretrained_cfg(settings.backbone)
         self.options: dict[str, Any] = {"features_only": True}
         if config and config.fixed_input_size:  # Transformers are built for one input size.
             self.options["img_size"] = settings.size
         self.network: Any = timm.create_model(settings.backbone, **self.options)
-        self.normalise = Normalise(self.network)
         info: Any = self.network.feature_info
+        reductions = info.reduction()
+        if reductions[-1] > strides[-1] >= reductions[0]:  # The stages that no map needs aren't built.
+            self.options["out_indices"] = [level for level, stride in enumerate(reductions) if stride <= strides[-1]]
+            self.network = timm.create_model(settings.backbone, **self.options)
+        self.normalise = Normalise(self.network)
+        info = self.network.feature_info
         self.levels = {stride: level for level, stride in enumerate(info.reduction())}
-        if not self.levels.keys() >= set(STRIDES):
-            raise InputError(f"the backbone {settings.backbone} has strides {info.reduction()}; needed: {STRIDES}")
-        self.channels = [info.channels()[self.levels[stride]] for stride in STRIDES]
+        if not self.levels.keys() >= set(strides):
+            raise InputError(f"the backbone {settings.backbone} has strides {info.reduction()}; needed: {strides}")
+        self.channels = [info.channels()[self.levels[stride]] for stride in strides]
         self.frozen = self._early_modules(settings.frozen_stages if settings.pretrained else 0)
         for module in self.frozen:
             module.requires_grad_(False)
@@ -65,7 +70,7 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = self.network(self.normalise(images))
-        maps = [maps[self.levels[stride]] for stride in STRIDES]
+        maps = [maps[self.levels[stride]] for stride in self.strides]
         channels_last = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
         return [features.permute(0, 3, 1, 2) for features in maps] if channels_last else maps
 

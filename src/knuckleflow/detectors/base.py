@@ -32,6 +32,8 @@ class Detector(nn.Module, ABC):
     learns goes into parameters and buffers, which are what is saved.
     """
 
+    least_score = 0.001  # of a box that it gives; 0.5 for a detector whose score is the probability of being there
+
     def __init__(self, settings: DetectorSettings) -> None:
         super().__init__()
         self.settings = settings

@@ -1,63 +1,191 @@
-"""Running a detector over photographs."""
+"""Running a detector over photographs: once on each whole one, and for some detectors again on its upright hand."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
 from knuckleflow import hardware
-from knuckleflow.anatomy import Array
-from knuckleflow.boxes import mirror
+from knuckleflow.anatomy import KNUCKLES, Array, centres
+from knuckleflow.boxes import mirror, move_boxes
 from knuckleflow.detectors.base import Detections, Detector
-from knuckleflow.detectors.inputs import letterbox, move_boxes, place
+from knuckleflow.detectors.inputs import CROP_SPAN, letterbox, upright_crop, warp
+from knuckleflow.errors import InputError
+from knuckleflow.hands.pose import Pose, find_hands, fit_pose, points
 from knuckleflow.images import Photo
 
 CANDIDATES_PER_KNUCKLE = 3
-MIN_SCORE = 0.001
 _SUPPRESSION_IOU = 0.5
 _BATCH = 8
+_LEAD = 1.0  # A hand is worth a closer look if its candidates' scores add up to this.
+_LEAST_KNUCKLES = 4  # Fewer can't be told from chance, nor their fingers apart.
+_LOOKS = 3
+Unreadable = Callable[[Photo, str], None]
 
 
-def _load(size: int, photos: Sequence[Photo]) -> tuple[Array, list[tuple[Array, tuple[int, int]]]]:
-    """The batch, and for each photo the matrix from input to full-size pixels, with that full size."""
-    squares, ways_back = [], []
-    for photo in photos:
-        pixels, full = photo.read(size)
-        matrix = letterbox(pixels, size)
-        squares.append(place(pixels, size, matrix))
-        enlarge = np.divide(full, pixels.shape[1::-1])[:, None]
-        ways_back.append((np.linalg.inv(np.vstack([matrix, [0, 0, 1]]))[:2] * enlarge, full))
-    return np.stack(squares), ways_back
+class Candidates(NamedTuple):
+    """One photo's classes (n,), corners (n, 4) on the full-size image, and scores (n,)."""
+
+    knuckles: Array
+    boxes: Array
+    scores: Array
+
+    def where(self, kept: Array | np.bool_) -> "Candidates":
+        return Candidates(*(each[kept] for each in self))
 
 
-def _best_few(found: Detections) -> tuple[Array, Array, Array]:
-    """Suppress overlaps within each class, and keep its best candidates."""
+_NOTHING = Candidates(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros(0, np.float32))
+
+
+@dataclass
+class _Picture:
+    """A photo at no more pixels than it is looked at with."""
+
+    photo: Photo
+    pixels: Array
+    full: tuple[int, int]
+
+    @property
+    def enlargement(self) -> Array:
+        return np.asarray(np.divide(self.full, self.pixels.shape[1::-1]))
+
+    def whole(self, size: int) -> Array:
+        """The matrix from full-size pixels to the square."""
+        return np.asarray(letterbox(self.pixels, size) / [*self.enlargement, 1])
+
+    def hand(self, pose: Pose, size: int) -> Array:
+        """The same for a crop. A hand that is small in the photo is read again, with more pixels."""
+        wanted = max(self.full) * min(1, size / CROP_SPAN / float(abs(pose.turn)))
+        if wanted > 1.5 * max(self.pixels.shape[:2]):
+            self.pixels, _ = self.photo.read(int(wanted), exact=False)
+        return upright_crop(pose, size)
+
+
+def _best_few(found: Detections) -> Candidates:
+    """Suppress overlaps within each class, and keep its best candidates, by falling score."""
     boxes, knuckles, scores = found.boxes.float().cpu(), found.knuckles.cpu(), found.scores.float().cpu()
     if not (boxes.isfinite().all() and scores.isfinite().all()):
         raise ArithmeticError("the detector gave boxes or scores that are not numbers")
-    kept = (scores >= MIN_SCORE).nonzero()[:, 0]
-    kept = kept[batched_nms(boxes[kept], scores[kept], knuckles[kept], _SUPPRESSION_IOU)]  # by falling score
+    kept = (scores >= Detector.least_score).nonzero()[:, 0]
+    kept = kept[batched_nms(boxes[kept], scores[kept], knuckles[kept], _SUPPRESSION_IOU)]
     rank = (knuckles[kept, None] == knuckles[kept]).tril().sum(dim=1)
     kept = kept[rank <= CANDIDATES_PER_KNUCKLE]
-    return knuckles[kept].numpy(), boxes[kept].numpy(), scores[kept].numpy()
+    return Candidates(knuckles[kept].numpy(), boxes[kept].numpy(), scores[kept].numpy())
+
+
+def _pose_of(hand: Candidates) -> Pose:
+    places = np.full(len(KNUCKLES), np.nan, complex)
+    places[hand.knuckles] = points(hand.boxes)
+    return fit_pose(places)
+
+
+def _one_after_another(hands: list[Candidates]) -> Candidates:
+    """The first hand, and as its runners-up the same knuckles of another hand, if that lies apart from it."""
+    hands = sorted(
+        hands,
+        key=lambda hand: (-len(hand.scores), -float(np.prod(hand.boxes[:, 2:] - hand.boxes[:, :2], axis=1).sum())),
+    )
+    if len(hands) < 2 or np.median(abs(_pose_of(hands[0]).upright(points(hands[1].boxes)))) < 1:
+        return hands[0] if hands else _NOTHING
+    ceilings = np.zeros(len(KNUCKLES), np.float32)
+    ceilings[hands[0].knuckles] = 0.999 * hands[0].scores
+    other = hands[1]._replace(scores=np.minimum(hands[1].scores, ceilings[hands[1].knuckles]))
+    return Candidates(*map(np.concatenate, zip(hands[0], other.where(other.scores > 0), strict=True)))
+
+
+class _Predictor:
+    def __init__(self, model: Detector, precision: hardware.Precision, on_unreadable: Unreadable | None) -> None:
+        self.on_unreadable = on_unreadable
+        self.model, self.precision, self.size, self.feed = model, precision, model.settings.size, hardware.Batches()
+
+    def read(self, photos: Sequence[Photo]) -> list[_Picture | None]:
+        pictures: list[_Picture | None] = []
+        for photo in photos:
+            try:
+                second = self.model.settings.second_pass
+                pictures.append(
+                    _Picture(photo, *photo.read(round(self.size * (2.5 if second else 1)), exact=not second))
+                )
+            except (InputError, OSError) as error:
+                if not self.on_unreadable:
+                    raise
+                self.on_unreadable(photo, str(error))
+                pictures.append(None)
+        return pictures
+
+    def look(self, views: Sequence[tuple[_Picture, Array]]) -> list[Candidates]:
+        """The candidates in some squares, each given by a matrix from full-size pixels."""
+        if not views:
+            return []
+        squares = np.stack(
+            [warp(picture.pixels, matrix * [*picture.enlargement, 1], (self.size,) * 2) for picture, matrix in views]
+        )
+        found = map(_best_few, chain.from_iterable(self.feed.run(self.model.detect, squares, self.precision)))
+        ways_back = (np.linalg.inv(np.vstack([matrix, [0, 0, 1]]))[:2] for _, matrix in views)
+        return [
+            each._replace(boxes=move_boxes(each.boxes, matrix)) for each, matrix in zip(found, ways_back, strict=True)
+        ]
+
+    def sure(self, picture: _Picture, found: Candidates) -> Candidates:
+        """Those that score enough. A detector that can deny a knuckle gives none outside the frame."""
+        middle = centres(found.boxes)
+        framed = ((middle >= 0) & (middle <= picture.full)).all(axis=1) | (not self.model.settings.any_hand)
+        return found.where(framed & (found.scores >= self.model.least_score))
+
+    def look_closer(self, pictures: list[_Picture], first: list[Candidates]) -> list[Candidates]:
+        """Look at each likely hand upright, and again while what is found there is posed otherwise than its crop."""
+        leads = [(number, pose) for number, found in enumerate(first) for pose in find_hands(*found, _LEAD)]
+        hands: list[list[Candidates]] = [[] for _ in pictures]
+        for remaining in reversed(range(_LOOKS)):
+            seen = self.look([(pictures[number], pictures[number].hand(pose, self.size)) for number, pose in leads])
+            leads, asked = [], leads
+            for (number, pose), found in zip(asked, seen, strict=True):
+                found = found.where(np.unique(found.knuckles, return_index=True)[1])  # the best of each class
+                hand = self.sure(pictures[number], found)
+                better = (
+                    _pose_of(hand)
+                    if len(hand.scores) >= _LEAST_KNUCKLES
+                    else next(iter(find_hands(*found, _LEAD)), pose)
+                )
+                moved = (
+                    abs(np.log(better.turn / pose.turn)) > 0.25 or abs((better.centre - pose.centre) / pose.turn) > 0.25
+                )
+                if remaining and (moved or better.left != pose.left):
+                    leads.append((number, better))
+                elif len(hand.scores) >= _LEAST_KNUCKLES:
+                    hands[number].append(hand)
+        return [_one_after_another(found) for found in hands]
+
+    def __call__(self, pictures: list[_Picture]) -> Iterator[Candidates]:
+        found = self.look([(picture, picture.whole(self.size)) for picture in pictures])
+        found = self.look_closer(pictures, found) if self.model.settings.second_pass else found
+        for picture, each in zip(pictures, found, strict=True):
+            knuckles, boxes, scores = self.sure(picture, each)
+            boxes = boxes.clip(0, np.tile(picture.full, 2))
+            inside = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+            yield Candidates(
+                knuckles, mirror(boxes, picture.full[0]) if picture.photo.mirrored else boxes, scores
+            ).where(inside)
 
 
 def predict(
-    model: Detector, photos: Sequence[Photo], precision: hardware.Precision | None = None
-) -> Iterator[tuple[Array, Array, Array]]:
-    """Yield each photo's candidates as classes, corners on the full-size unmirrored image, and scores."""
-    precision = precision or hardware.fastest_precision()
+    model: Detector,
+    photos: Sequence[Photo],
+    precision: hardware.Precision | None = None,
+    on_unreadable: Unreadable | None = None,
+) -> Iterator[Candidates]:
+    """Yield each photo's candidates, with corners on the full-size unmirrored image.
+
+    With `on_unreadable`, a photo that can't be read is given to it with the reason, and has no candidates.
+    """
     model.to(hardware.device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-    groups = [photos[start : start + _BATCH] for start in range(0, len(photos), _BATCH)]
-    batches, feed = hardware.prefetch(partial(_load, model.settings.size), groups), hardware.Batches()
-    for group, (pixels, ways_back) in zip(groups, batches, strict=True):
-        detections = chain.from_iterable(feed.run(model.detect, pixels, precision))
-        for photo, found, (matrix, full) in zip(group, detections, ways_back, strict=True):
-            knuckles, boxes, scores = _best_few(found)
-            boxes = move_boxes(boxes, matrix).clip(0, np.tile(full, 2))
-            inside = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-            boxes = mirror(boxes, full[0]) if photo.mirrored else boxes
-            yield knuckles[inside], boxes[inside], scores[inside]
+    predictor = _Predictor(model, precision or hardware.fastest_precision(), on_unreadable)
+    for pictures in hardware.prefetch(
+        predictor.read, (photos[start : start + _BATCH] for start in range(0, len(photos), _BATCH))
+    ):
+        found = predictor([picture for picture in pictures if picture])
+        yield from (next(found) if picture else _NOTHING for picture in pictures)

@@ -1,21 +1,40 @@
 """The one input pipeline: a photograph becomes a square of pixels, plain for inference or augmented for training."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import cv2
 import numpy as np
 
 from knuckleflow.anatomy import FINGERS, JOINTS, Array, centres, hand_axis
+from knuckleflow.boxes import move_boxes
+from knuckleflow.hands.pose import Pose
 
-_PADDING = (114, 114, 114)
+PADDING = (114, 114, 114)
+CROP_SPAN = 2.1  # the side of an upright crop, in lengths from MCP to DIP
 # Hands count as posed alike when this share of them point within this many degrees of their mean direction.
 _ALIKE_SHARE, _ALIKE_DEGREES = 0.95, 45.0
 _POSED_ROTATION = 20.0
 
 
-def place(pixels: Array, size: int, matrix: Array) -> Array:
-    """Warp an image onto a square by an affine (2, 3) matrix on continuous coordinates."""
+def warp(pixels: Array, matrix: Array, size: Sequence[int], border: Any = PADDING) -> Array:
+    """Map an image onto a (width, height) by an affine (2, 3) matrix on continuous coordinates.
+
+    Past its edges is the colour `border`, or with None its mirror image.
+    """
     shifted = matrix.copy()
     shifted[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5  # OpenCV counts from pixel centres
-    return cv2.warpAffine(pixels, shifted, (size, size), flags=cv2.INTER_LINEAR, borderValue=_PADDING)
+    while abs(np.linalg.det(shifted[:, :2])) < 0.25 and min(pixels.shape[:2]) > 1:  # or pixels would be skipped
+        pixels, shifted = cv2.pyrDown(pixels), shifted * [2, 2, 1]
+    mode = cv2.BORDER_REFLECT if border is None else cv2.BORDER_CONSTANT
+    return cv2.warpAffine(pixels, shifted, size, flags=cv2.INTER_LINEAR, borderMode=mode, borderValue=border or 0)
+
+
+def upright_crop(pose: Pose, size: int) -> Array:
+    """The matrix that puts a hand into the middle of the square as a right hand that points up."""
+    step = complex(size / CROP_SPAN / pose.turn)
+    linear = np.array([[step.real, -step.imag], [step.imag, step.real]]) * [[-1 if pose.left else 1], [1]]
+    return np.column_stack([linear, size / 2 - linear @ [np.real(pose.centre), np.imag(pose.centre)]])
 
 
 def letterbox(pixels: Array, size: int) -> Array:
@@ -23,13 +42,6 @@ def letterbox(pixels: Array, size: int) -> Array:
     extent = np.array(pixels.shape[1::-1])
     scale = size / extent.max()
     return np.column_stack([np.eye(2) * scale, (size - extent * scale) // 2])
-
-
-def move_boxes(boxes: Array, matrix: Array) -> Array:
-    """Map boxes (n, 4) as their inscribed ellipses, so that turning a roundish knuckle doesn't grow its box."""
-    centre = centres(boxes) @ matrix[:, :2].T + matrix[:, 2]
-    half = np.sqrt(np.square((boxes[:, 2:] - boxes[:, :2]) / 2) @ np.square(matrix[:, :2]).T)
-    return np.concatenate([centre - half, centre + half], axis=1)
 
 
 def rotation_for(hands: Array) -> float:
@@ -56,10 +68,10 @@ def augment(pixels: Array, boxes: Array, size: int, rotation: float, rng: np.ran
     matrix = np.column_stack([linear, target - linear @ np.nanmean(centres(boxes), axis=0)])
     moved = move_boxes(boxes, matrix)
     moved[((centres(moved) < 0) | (centres(moved) > size)).any(axis=1)] = np.nan
-    return place(_recolour(pixels, rng), size, matrix), moved
+    return warp(recolour(pixels, rng), matrix, (size, size)), moved
 
 
-def _recolour(pixels: Array, rng: np.random.Generator) -> Array:
+def recolour(pixels: Array, rng: np.random.Generator) -> Array:
     """Vary saturation, then exposure, white balance and gamma, as skin, lamps and cameras do."""
     saturation = rng.uniform(0.4, 1.4)
     pixels = cv2.transform(pixels, saturation * np.eye(3) + (1 - saturation) / 3)

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
+from knuckleflow.anatomy import Side
 from knuckleflow.errors import InputError, explain
 from knuckleflow.store.digests import digest, file_digest
 from knuckleflow.study.settings import DetectorSettings, Strict
@@ -13,7 +14,7 @@ from knuckleflow.study.settings import DetectorSettings, Strict
 if TYPE_CHECKING:
     from knuckleflow.detectors.base import Detector
 
-_CARD, _WEIGHTS = "model.json", "model.safetensors"
+FILES = _CARD, _WEIGHTS = "model.json", "model.safetensors"
 
 
 class ModelCard(Strict):
@@ -21,6 +22,7 @@ class ModelCard(Strict):
 
     settings: DetectorSettings
     trained_on: list[str]
+    sides: list[Side] = Field(default=["right"], min_length=1)  # of the hands as it saw them, after any mirroring
 
 
 def read_card(folder: Path) -> ModelCard:
@@ -38,14 +40,14 @@ def model_digest(folder: Path) -> str:
     return digest([file_digest(folder / _CARD), file_digest(folder / _WEIGHTS)])
 
 
-def save_model(model: "Detector", folder: Path, trained_on: Iterable[str]) -> None:
+def save_model(model: "Detector", folder: Path, trained_on: Iterable[str], sides: Iterable[Side] = ("right",)) -> None:
     """Write a model into a folder that exists."""
     from safetensors.torch import save
 
     # Written as bytes so that the file gets the usual permissions, and the store's group can read it.
     (folder / _WEIGHTS).write_bytes(save({name: tensor.contiguous() for name, tensor in model.state_dict().items()}))
     (folder / _CARD).write_text(
-        ModelCard(settings=model.settings, trained_on=sorted(trained_on)).model_dump_json(indent=1)
+        ModelCard(settings=model.settings, trained_on=sorted(trained_on), sides=sorted(sides)).model_dump_json(indent=1)
     )
 
 

@@ -15,6 +15,7 @@ from knuckleflow.boxes import mirror
 from knuckleflow.detectors import checkpoints
 from knuckleflow.detectors.base import Detector, build_detector
 from knuckleflow.detectors.inputs import augment, rotation_for
+from knuckleflow.detectors.scenes import Example, scene
 from knuckleflow.images import Photo
 from knuckleflow.study.settings import DetectorSettings
 
@@ -31,24 +32,29 @@ class _Batches:
 
     def __init__(self, photos: Sequence[Photo], truth: Array, settings: DetectorSettings) -> None:
         self.photos, self.truth, self.settings = photos, truth, settings
-        self.longest = round(settings.size * _HEADROOM)
-        self.example = lru_cache(_CACHED_PIXELS // self.longest**2)(self._example)
+        self.longest = round(settings.size * _HEADROOM * (2 if settings.second_pass else 1))
+        self.example = lru_cache(_CACHED_PIXELS // (5 if settings.any_hand else 1) // self.longest**2)(self._example)
         hands = []
-        for pixels, boxes in hardware.prefetch(self.example, range(len(photos))):
-            hands.append(boxes * settings.size / max(pixels.shape[:2]))
+        for example in hardware.prefetch(self.example, range(len(photos))):
+            hands.append(example.boxes * settings.size / max(example.pixels.shape[:2]))
         self.hands = np.stack(hands)  # (n, 12, 4) at the input's scale
         self.rotation = rotation_for(self.hands) if settings.rotation == "auto" else settings.rotation
 
-    def _example(self, index: int) -> tuple[Array, Array]:
+    def _example(self, index: int) -> Example:
         pixels, size = self.photos[index].read(self.longest)
         boxes = mirror(self.truth[index], size[0]) if self.photos[index].mirrored else self.truth[index]
-        return pixels, boxes * np.tile(np.divide(pixels.shape[1::-1], size), 2)
+        return Example(pixels, boxes * np.tile(np.divide(pixels.shape[1::-1], size), 2))
+
+    def _view(self, example: Example, rng: np.random.Generator) -> tuple[Array, Array]:
+        if self.settings.any_hand:
+            return scene(example, self.settings.size, self.rotation, self.settings.second_pass, rng)
+        return augment(example.pixels, example.boxes, self.settings.size, self.rotation, rng)
 
     def __call__(self, step: int) -> tuple[Array, Array]:
         settings = self.settings
         rng = np.random.default_rng([settings.seed, step])
         chosen = rng.choice(len(self.photos), settings.batch_size, replace=len(self.photos) < settings.batch_size)
-        views = [augment(*self.example(int(index)), settings.size, self.rotation, rng) for index in chosen]
+        views = [self._view(self.example(int(index)), rng) for index in chosen]
         return np.stack([pixels for pixels, _ in views]), np.stack([boxes for _, boxes in views]).astype(np.float32)
 
 

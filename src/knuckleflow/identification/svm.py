@@ -13,7 +13,7 @@ from sklearn.svm import SVC
 from knuckleflow.anatomy import Array
 from knuckleflow.errors import InputError
 from knuckleflow.identification.needs import FOLDS, SVM_IMAGES, SVM_MOST_IMAGES
-from knuckleflow.identification.search import check_labels
+from knuckleflow.identification.search import labelled
 
 # The paper's ranges as powers of ten, and the steps of the coarse grid and of each finer one.
 _LOG_C, _LOG_GAMMA, _COARSE, _FINER = (-7, 7), (-5, 3), 2, (1, 0.5)
@@ -83,19 +83,24 @@ def classify(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Split]:
     """Train on the images of the mask `gallery` and test on the others, or without one on stratified 80/20 splits."""
-    check_labels(features, identities, gallery)
-    features, (names, labels) = np.asarray(features), np.unique(identities, return_inverse=True)
+    names, labels, *masks = labelled(features := np.asarray(features), identities, gallery)
+    known, probes = map(np.flatnonzero, masks)
     least = SVM_IMAGES if gallery is None else FOLDS
-    counts = np.bincount(labels if gallery is None else labels[gallery], minlength=len(names))
-    if len(names) < 2 or counts.min() < least or (gallery is not None and np.all(gallery)):
-        raise InputError(f"an SVM needs two identities or more, {least} images of each to train on, and some to test")
+    if (
+        len(names) < 2
+        or np.bincount(labels[known], minlength=len(names)).min() < least
+        or not len(probes)
+        or splits < 1
+    ):
+        raise InputError(
+            f"an SVM needs two identities or more, {least} textured images of each to train on, and a test"
+        )
     if len(labels) > SVM_MOST_IMAGES or not np.isfinite(features).all():
         raise InputError(f"an SVM takes up to {SVM_MOST_IMAGES:,} images, whose features must be finite")
-    parts = (
-        [(np.flatnonzero(gallery), np.flatnonzero(~np.asarray(gallery)))]
-        if gallery is not None
-        else list(StratifiedShuffleSplit(splits, test_size=0.2, random_state=seed).split(labels, labels))
-    )
+    parts = [(known, probes)]
+    if gallery is None:
+        shuffled = StratifiedShuffleSplit(splits, test_size=0.2, random_state=seed).split(known, labels[known])
+        parts = [(known[train], known[test]) for train, test in shuffled]
     squared, found = squared_distances(features), []
     for train, test in parts:
         log_c, log_gamma = _choose(squared[np.ix_(train, train)], labels[train], seed)

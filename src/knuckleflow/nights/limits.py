@@ -8,7 +8,7 @@ from knuckleflow.report.tables import figure_name
 from knuckleflow.study.operation import METRICS, Limit
 
 _DROPS = {"worse": "which is more than noise", "too few subjects": "and the subjects are too few to call that noise"}
-_KEYS = {"metric", "dataset", "train", "handedness", "detector", "matcher", "descriptor", "grid"}
+_KEYS = {"metric", "dataset", "train", "handedness", "detector", "matcher", "protocol", "descriptor", "grid"}
 
 
 def _figures(results: Results, limit: Limit) -> Iterator[dict[str, Any]]:

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from knuckleflow.report.changes import summarise_changes
 from knuckleflow.report.charts import Chart
 from knuckleflow.report.overlays import Overlay
-from knuckleflow.report.results import Results
+from knuckleflow.report.results import Results, Rows
 from knuckleflow.report.tables import sections
 
 
@@ -17,6 +17,7 @@ def render_page(
     detail: str,
     results: Results,
     notes: Sequence[str],
+    verdicts: Rows,
     overlays: Mapping[Any, list[Overlay]],
     charts: Mapping[Any, list[Chart]],
 ) -> str:
@@ -29,6 +30,7 @@ def render_page(
         detail=detail,
         results=results,
         notes=notes,
+        verdicts=verdicts,
         sections=list(sections(results)),
         overlays=overlays,
         charts=charts,

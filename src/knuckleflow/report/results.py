@@ -1,6 +1,6 @@
 """A run's results, as they are written into its folder."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -53,6 +53,7 @@ _SCHEMAS = {
         (pa.int64(), "shared_images subjects new_images removed_images"),
     ),
 }
+_SCHEMAS["robustness"] = _SCHEMAS["localisation"].insert(4, pa.field("copy", pa.string()))
 
 
 def schema_of(table: str) -> pa.Schema:
@@ -76,12 +77,13 @@ def read_rows(folder: Path, table: str) -> Rows:
 class Results:
     """The rows of each of a run's tables. Rates are fractions."""
 
-    stages: Rows
-    localisation: Rows
-    matching: Rows
-    identification: Rows
-    left_out: Rows
-    changes: Rows
+    stages: Rows = field(default_factory=list)
+    localisation: Rows = field(default_factory=list)
+    matching: Rows = field(default_factory=list)
+    identification: Rows = field(default_factory=list)
+    left_out: Rows = field(default_factory=list)
+    changes: Rows = field(default_factory=list)
+    robustness: Rows = field(default_factory=list)
 
     @property
     def missing(self) -> Rows:
@@ -95,10 +97,10 @@ class Results:
 
     def write(self, folder: Path) -> None:
         """Write one Parquet file per table."""
-        for field in fields(self):
-            write_rows(folder, field.name, getattr(self, field.name))
+        for table in fields(self):
+            write_rows(folder, table.name, getattr(self, table.name))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Read a run's folder."""
-        return cls(*(read_rows(folder, field.name) for field in fields(cls)))
+        return cls(*(read_rows(folder, table.name) for table in fields(cls)))

@@ -66,15 +66,24 @@ def figure_text(metric: str, value: float | None, sign: str = "") -> str:
     )
 
 
-def _table(title: str, rows: Rows, part: str, layout: Mapping[str, Mapping[str, str]]) -> Table:
+def _table(
+    title: str, rows: Rows, part: str, layout: Mapping[str, Mapping[str, str]], heading: str = "detector"
+) -> Table:
     """Lay out metrics by the values of the column `part`. A detector that has none of them gets no row."""
     cells = {}
-    for (detector,), own in grouped(rows, "detector").items():
+    for (detector,), own in grouped(rows, heading).items():
         by_part = {row[part]: row for row in own}
         texts = [figure_text(metric, by_part[name][metric]) for metric, parts in layout.items() for name in parts]
         if set(texts) != {"-"}:
             cells[detector] = texts
-    return Table(title, {_METRICS[metric]: list(parts.values()) for metric, parts in layout.items()}, cells)
+    return Table(title, {_METRICS[metric]: list(parts.values()) for metric, parts in layout.items()}, cells, heading)
+
+
+def _robustness(results: Results) -> Iterator[Section]:
+    for (_, _, test), rows in grouped(results.robustness, "train", "handedness", "test").items():
+        layout = dict.fromkeys(("suitable", "mean_iou", "fbb"), PAPER_WORDS)
+        tables = [_table(name, own, "joint", layout, "copy") for (name,), own in grouped(rows, "detector").items()]
+        yield Section(f"Robustness on {test}{_training(rows[0])}", "On changed copies of the scored images.", tables)
 
 
 def _training(row: Mapping[str, Any]) -> str:
@@ -164,6 +173,7 @@ def sections(results: Results) -> Iterator[Section]:
             [table for table in (box, point) if table.rows],
             key,
         )
+    yield from _robustness(results)
     for (dataset, matcher, *_), rows in grouped(results.matching, "dataset", "matcher", "train", "handedness").items():
         yield Section(
             f"Matching on {dataset} by {matcher}{_training(rows[0])}",

@@ -7,7 +7,7 @@ from pydantic import SerializeAsAny
 
 from knuckleflow import registry
 from knuckleflow.descriptors.base import Descriptor
-from knuckleflow.errors import unknown
+from knuckleflow.errors import InputError, unknown
 from knuckleflow.study.recipes import Recipe, descriptor_settings
 from knuckleflow.study.settings import Name, Strict
 
@@ -39,11 +39,15 @@ def descriptor_entry(entry: Any, recipe: Recipe) -> DescriptorEntry:
     name = str(given.pop("name"))
     kind, *numbers = re.split(r"-(?=\d)", str(given.pop("descriptor", name)))
     if kind not in registry.DESCRIPTORS:
-        raise ValueError(unknown("descriptor", kind, registry.DESCRIPTORS))
+        begun = [known for known in registry.DESCRIPTORS if known.startswith(kind)]
+        raise ValueError(unknown("descriptor", kind, begun or registry.DESCRIPTORS))
     descriptor = registry.load(registry.DESCRIPTORS, kind)
     if len(numbers) > len(descriptor.named):
         raise ValueError(
             f"too many numbers in '{name}'; the form is {'-'.join([kind, *map(str.upper, descriptor.named)])}"
         )
     settings = descriptor_settings(kind, recipe) | dict(zip(descriptor.named, numbers, strict=False)) | given
-    return DescriptorEntry(name=name, kind=kind, settings=descriptor.model_validate(settings))
+    try:
+        return DescriptorEntry.of({"name": name, "kind": kind, "settings": descriptor.of(settings)})
+    except InputError as error:
+        raise ValueError(f"the descriptor {name}: {error}") from error

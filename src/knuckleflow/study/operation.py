@@ -84,6 +84,7 @@ class Limit(Strict):
     handedness: Handedness | None = None
     detector: str | None = None
     matcher: str | None = None
+    protocol: str | None = None
     descriptor: str | None = None
     grid: PositiveInt | None = None
     method: Literal["knn", "svm"] | None = None
@@ -100,6 +101,12 @@ class Limit(Strict):
             raise ValueError(f"a {wrong} on {self.metric} would fail its best results; give a `{bound}`")
         if getattr(self, bound) is None and self.drop is None:
             raise ValueError(f"a limit on {self.metric} needs a `{bound}` or a `drop`")
+        if (
+            self.metric == "eer"
+            and self.drop is not None
+            and (self.protocol or self.descriptor or self.grid or self.method)
+        ):
+            raise ValueError("identification's eer is not compared between nights; give it only a `ceiling`")
         if sum(part is not None for part in (self.joint, self.region, self.method)) > 1:
             raise ValueError("give only one of `joint`, `region` and `method`")
         return self

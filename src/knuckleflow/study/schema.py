@@ -8,21 +8,31 @@ from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_
 
 from knuckleflow import registry
 from knuckleflow.anatomy import Side
+from knuckleflow.copies import COPIES
 from knuckleflow.descriptors.grids import Grid
 from knuckleflow.errors import unknown
 from knuckleflow.study.descriptors import DescriptorEntry, descriptor_entry
 from knuckleflow.study.operation import Cluster, Duration, Limit
 from knuckleflow.study.recipes import Recipe, detector_settings
-from knuckleflow.study.settings import DetectorSettings, ExistingPath, FusionSettings, Handedness, Name, Strict
+from knuckleflow.study.settings import (
+    ONE_OR_MORE,
+    Decoding,
+    DetectorSettings,
+    ExistingPath,
+    FusionSettings,
+    Handedness,
+    Name,
+    Strict,
+)
 
 FUSION = "wbf"
 
 
-_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-Names = Annotated[list[str], _ONE_OR_MORE, Field(min_length=1)]
+Names = Annotated[list[str], ONE_OR_MORE, Field(min_length=1)]
 Descriptors = Annotated[list[DescriptorEntry], Field(min_length=1)]
 Method = Literal["knn", "svm"]
-Handednesses = Annotated[list[Handedness], _ONE_OR_MORE, Field(min_length=1)]
+Training = Annotated[tuple[str, ...], ONE_OR_MORE, BeforeValidator(lambda names: () if names is None else names)]
+Handednesses = Annotated[list[Handedness], ONE_OR_MORE, Field(min_length=1)]
 
 
 class Size(Strict):
@@ -37,16 +47,28 @@ class Dataset(Strict):
 
     images: ExistingPath
     layout: Literal["11k", "polyu-hd", "lfw", "folders"] | None = None
-    identity_folder: Literal["top", "parent"] | None = None
+    identity_folder: Literal["top", "parent", "path"] | None = None
     min_images: PositiveInt = 1
     resize: Size | None = None
     metadata: ExistingPath | None = None
     boxes: ExistingPath | None = None
+    boxes_from: Name | None = None
     model_labelled: bool = False
     side: Side | None = None
     split: Literal["train", "test"] | Annotated[float, Field(gt=0, lt=1)] | None = None
     predictions: dict[Name, ExistingPath] = {}
     keypoints: dict[Name, ExistingPath] = {}
+
+    @property
+    def labelled_by_model(self) -> bool:
+        return self.model_labelled or bool(self.boxes_from)
+
+    @model_validator(mode="after")
+    def _check_boxes(self) -> Self:
+        if self.boxes_from and (self.boxes or not self.keypoints):
+            raise ValueError("`boxes_from` names one of the dataset's `keypoints`, and takes the place of `boxes`")
+        _check_known("name in keypoints", [self.boxes_from], self.keypoints)
+        return self
 
 
 class DetectorEntry(Strict):
@@ -60,16 +82,24 @@ class DetectorEntry(Strict):
 class Localisation(Strict):
     """Tables 1 to 7: detectors trained on one dataset, scored on some."""
 
-    train: str | None = None
+    train: Training = ()
     test: Names
     handedness: Handednesses = Field(default=["m2"])
+    robustness: list[str] = []
+
+    @field_validator("robustness", mode="before")
+    @classmethod
+    def _copies(cls, asked: Any) -> Any:
+        copies = list(COPIES) * asked if isinstance(asked, bool) else asked if isinstance(asked, list) else [asked]
+        _check_known("kind of copy", map(str, copies), COPIES)
+        return copies
 
 
 class Matching(Strict):
     """Tables 8 and 9: the knuckles that the detectors find, compared all against all."""
 
     datasets: Names
-    train: str | None = None
+    train: Training = ()
     handedness: Handednesses = Field(default=["m2"])
     matchers: Descriptors
 
@@ -87,9 +117,9 @@ class Identification(Strict):
     dataset: str
     name: Name | None = None
     descriptors: Descriptors
-    grids: Annotated[list[Grid], _ONE_OR_MORE] = []
-    methods: Annotated[list[Method], _ONE_OR_MORE, Field(min_length=1)] = Field(default=["knn"])
-    gallery: str | None = None
+    grids: Annotated[list[Grid], ONE_OR_MORE] = []
+    methods: Annotated[list[Method], ONE_OR_MORE, Field(min_length=1)] = Field(default=["knn"])
+    gallery: str | None = Field(None, min_length=1)
     neighbours: int = Field(5, ge=1, le=100)
     splits: int = Field(5, ge=1, le=100)
     seed: int = Field(0, ge=0, lt=2**32)
@@ -132,7 +162,9 @@ class Study(Strict):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     datasets: dict[Name, Dataset] = Field(min_length=1)
     detectors: list[DetectorEntry] = []
+    decoding: Decoding = "anatomy"
     fusion: FusionSettings = FusionSettings()
+    tune_fusion: bool = False
     localisation: list[Localisation] = []
     matching: list[Matching] = []
     identification: list[Identification] = []
@@ -167,12 +199,12 @@ class Study(Strict):
     @property
     def used_datasets(self) -> dict[str, Dataset]:
         """Those that some entry reads."""
-        used = {name for entry in self.localisation for name in (entry.train, *entry.test)}
-        used |= {name for entry in self.matching for name in (entry.train, *entry.datasets)}
+        used = {name for entry in self.localisation for name in (*entry.train, *entry.test)}
+        used |= {name for entry in self.matching for name in (*entry.train, *entry.datasets)}
         used |= {entry.dataset for entry in self.identification}
         return {name: dataset for name, dataset in self.datasets.items() if name in used}
 
-    def members(self, train: str | None, dataset: str) -> list[str]:
+    def members(self, train: tuple[str, ...], dataset: str) -> list[str]:
         """Who gives boxes on a dataset: detectors (only trained ones without `train`), then imported predictions."""
         detectors = [entry.name for entry in self.detectors if train or entry.model]
         return [*detectors, *self.datasets[dataset].predictions]
@@ -196,9 +228,12 @@ class Study(Strict):
                 raise ValueError(f"two descriptors named '{clash}' have different settings; give each its own `name`")
         keypoints = [name for dataset in self.datasets.values() for name in dataset.keypoints]
         for limit in self.limits:
-            _check_known("dataset in limits", (limit.dataset, limit.train), self.datasets)
+            _check_known("dataset in limits", [limit.dataset], self.datasets)
+            trains = ["+".join(entry.train) for entries in (self.localisation, self.matching) for entry in entries]
+            _check_known("train in limits", [limit.train], trains)
             _check_known("detector in limits", [limit.detector], [FUSION, *detectors, *imported, *keypoints])
             _check_known("matcher in limits", [limit.matcher], [each.name for each in matchers])
+            _check_known("protocol in limits", [limit.protocol], [each.name or "" for each in self.identification])
             _check_known("descriptor in limits", [limit.descriptor], [each.name for each in descriptors])
         return self
 
@@ -217,10 +252,14 @@ class Study(Strict):
         uses = [(entry.train, name, True) for entry in self.localisation for name in entry.test]
         uses += [(entry.train, name, False) for entry in self.matching for name in entry.datasets]
         for train, name, scored in uses:
-            _check_known("dataset", (train, name), self.datasets)
-            for labelled in (train, name if scored else None):
-                if labelled and not self.datasets[labelled].boxes:
-                    raise ValueError(f"the dataset {labelled} needs `boxes` to train or to test localisation on")
+            _check_known("dataset", (*train, name), self.datasets)
+            for labelled in (*train, name if scored else None):
+                if labelled and not (self.datasets[labelled].boxes or self.datasets[labelled].boxes_from):
+                    raise ValueError(
+                        f"the dataset {labelled} needs `boxes` or `boxes_from` to train or to test localisation on"
+                    )
+            if len(set(train)) < len(train) or (len(train) > 1 and "+".join(train) in self.datasets):
+                raise ValueError(f"train: {'+'.join(train)} names a dataset twice, or is also the name of one")
             members = self.members(train, name)
             if not members and not (scored and self.datasets[name].keypoints):
                 raise ValueError(

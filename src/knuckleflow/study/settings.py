@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     JsonValue,
@@ -35,8 +36,10 @@ def _safe_name(name: str) -> str:
     return name
 
 
+ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Name = Annotated[str, AfterValidator(_safe_name)]
 ExistingPath = Annotated[Path, AfterValidator(_existing)]
+Decoding = Literal["anatomy", "plain"]
 Handedness = Literal["m1", "m2"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -79,6 +82,8 @@ class DetectorSettings(Strict):
     learning_rate: PositiveFloat
     backbone_rate: PositiveFloat
     rotation: Literal["auto"] | Annotated[float, Field(ge=0, le=180)] = "auto"
+    any_hand: bool = False
+    second_pass: bool = False
     proposals: PositiveInt = 100
     seed: int = Field(0, ge=0)
     options: dict[str, JsonValue] = {}

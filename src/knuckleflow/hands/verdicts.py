@@ -1,0 +1,43 @@
+"""Whether an image's boxes can be used. It goes by the hand that they make, since scores alone mislead."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from knuckleflow.anatomy import KNUCKLES
+from knuckleflow.boxes import answers, ranked
+from knuckleflow.hands.decoding import DEPTH, possible
+from knuckleflow.hands.pose import TEMPLATES, fit_pose, points, sides
+
+_MISSHAPEN = 0.35  # root mean square distance from the typical hand, in hand lengths. Real ones reach about 0.3.
+_OTHER_HAND = 4  # knuckles
+_SURE = 0.5
+SCHEMA = pa.schema(
+    [*((name, pa.string()) for name in ("image", "verdict", "reason", "side", "given_side")), ("knuckles", pa.int8())]
+)
+
+
+def verdicts(candidates: pa.Table, chosen: pa.Table, images: Sequence[str], given: Sequence[str | None]) -> pa.Table:
+    """For each image: accept, review or reject, the first reason that holds, and the side that its knuckles give.
+
+    `chosen` are the decoded `candidates`, and `given` is each image's side according to its metadata.
+    """
+    boxes, scores = ranked(candidates, pa.array(images, pa.string()), DEPTH)
+    hands, stated = answers(chosen, images), np.array(given, dtype=object)
+    pose, side, count = fit_pose(points(hands)), sides(hands), np.isfinite(hands[..., 0]).sum(axis=1)
+    misfit = np.sqrt(np.nansum(abs(pose.upright(points(hands)) - TEMPLATES[0]) ** 2, axis=1) / count.clip(min=1))
+    apart = abs(pose.upright(points(boxes).reshape(len(images), -1)).reshape(scores.shape)) > 1.2
+    reasons = {
+        ("reject", "no hand"): count == 0,
+        ("reject", "impossible anatomy"): (misfit > _MISSHAPEN) | ~possible(hands),
+        ("review", "more than one hand"): (apart & (scores >= _SURE)).any(axis=2).sum(axis=1) >= _OTHER_HAND,
+        ("review", "the side disagrees with the metadata"): side.astype(bool) & stated.astype(bool) & (side != stated),
+        ("review", "its best boxes were no possible hand"): ~possible(boxes[:, :, 0]),
+        ("review", "knuckles are missing"): count < len(KNUCKLES),
+        ("review", "low scores"): scores[:, :, 0].mean(axis=1) < _SURE,
+        ("accept", None): np.ones(len(images), bool),
+    }
+    first = np.argmax(list(reasons.values()), axis=0)
+    verdict, reason = (pa.array(words, pa.string()).take(first) for words in zip(*reasons, strict=True))
+    return pa.table([images, verdict, reason, side, stated, count], schema=SCHEMA)
