@@ -1,5 +1,6 @@
 """Pretrained timm networks, from the Hugging Face hub or its local cache."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ def weights_file(name: str) -> Path:
 
 def pretrained_network(name: str, **options: Any) -> nn.Module:
     """A timm network with its pretrained weights."""
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # It warns of a classifier that isn't wanted.
     return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": weights_file(name)}, **options)
 
 

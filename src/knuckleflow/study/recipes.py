@@ -7,10 +7,9 @@ from knuckleflow.study.settings import DetectorSettings
 
 Recipe = Literal["full", "light", "smoke"]
 
-_RESNET18, _RESNET50 = "resnet18.a1_in1k", "resnet50.a1_in1k"
+_RESNET18, _RESNET50, _MOBILENET = "resnet18.a1_in1k", "resnet50.a1_in1k", "mobilenetv3_large_100.ra_in1k"
 _GROWN_RESNET101 = {"backbone": "resnet101", "grow_from": _RESNET50}
 _HEATMAP = {"any_hand": True, "second_pass": True, "rotation": 180}
-_MOBILE = {"backbone": "mobilenetv4_conv_small.e2400_r224_in1k", "frozen_stages": 0}
 _LIGHT_FRCNN = {"batch_size": 4, "learning_rate": 2e-3, "backbone_rate": 1.2e-3}
 
 # Under "*" is what a recipe sets for every detector, plug-ins included.
@@ -41,7 +40,7 @@ _DETECTORS: dict[Recipe, dict[str, dict[str, Any]]] = {
             "learning_rate": 5e-3,
             "backbone_rate": 3e-3,
         },
-        "heatmap": {**_HEATMAP, **_MOBILE, "size": 128, "width": 64, "steps": 6000, "batch_size": 16},
+        "heatmap": {**_HEATMAP, "backbone": _MOBILENET, "size": 128, "width": 64, "steps": 3800, "batch_size": 16},
         "yolov2": {"steps": 1100},
         "frcnn50": {**_LIGHT_FRCNN, "backbone": _RESNET50, "steps": 1000},
         "frcnn101": {**_LIGHT_FRCNN, **_GROWN_RESNET101, "steps": 800},
