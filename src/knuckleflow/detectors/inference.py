@@ -23,6 +23,7 @@ _SUPPRESSION_IOU = 0.5
 _BATCH = 8
 _LEAD = 1.0  # A hand is worth a closer look if its candidates' scores add up to this.
 _LEAST_KNUCKLES = 4  # Fewer can't be told from chance, nor their fingers apart.
+_LEAST_SHARE = 0.6  # of the knuckles that would be in the frame, by their scores
 _LOOKS = 3
 Unreadable = Callable[[Photo, str], None]
 
@@ -81,6 +82,15 @@ def _pose_of(hand: Candidates) -> Pose:
     places = np.full(len(KNUCKLES), np.nan, complex)
     places[hand.knuckles] = points(hand.boxes)
     return fit_pose(places)
+
+
+def _is_hand(found: Candidates, frame: tuple[int, int]) -> bool:
+    """Whether sure knuckles are enough for a hand. Other things can look like a part of one."""
+    if len(found.scores) < _LEAST_KNUCKLES:
+        return False
+    places = _pose_of(found).places()
+    framed = (places.real > 0) & (places.real < frame[0]) & (places.imag > 0) & (places.imag < frame[1])
+    return bool(found.scores.sum() >= _LEAST_SHARE * framed.sum())
 
 
 def _one_after_another(hands: list[Candidates]) -> Candidates:
@@ -156,7 +166,7 @@ class _Predictor:
                 )
                 if remaining and (moved or better.left != pose.left):
                     leads.append((number, better))
-                elif len(hand.scores) >= _LEAST_KNUCKLES:
+                elif _is_hand(hand, pictures[number].full):
                     hands[number].append(hand)
         return [_one_after_another(found) for found in hands]
 

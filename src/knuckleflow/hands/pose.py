@@ -29,6 +29,10 @@ class Pose:
     turn: Any  # Its size is the hand's length in pixels, and its angle that from pointing up.
     left: Any
 
+    def places(self) -> Array:
+        """Where a typical hand in this pose has its knuckles (..., 12)."""
+        return np.asarray(self.centre[..., None] + self.turn[..., None] * TEMPLATES[self.left.astype(int)])
+
     def upright(self, places: Array) -> Array:
         """Points (..., n) on the right-handed template's axes."""
         with np.errstate(invalid="ignore"):  # A hand without a pose gives NaN.
