@@ -36,6 +36,10 @@ Failed = Annotated[bool, typer.Option("--failed", help="Only what failed or was 
 Port = Annotated[
     int, typer.Option(min=0, max=65535, help="For the store's own server. Default: a free one.", show_default=False)
 ]
+Side = Annotated[str | None, typer.Option(help="left or right. Only a model that saw one side needs it.")]
+Finished = Annotated[str | None, typer.Option(help="A study's file or name. Default: the last that matched hands.")]
+Population = Annotated[str | None, typer.Option(help="One that the study matched. Default: that with most subjects.")]
+Which = Annotated[str | None, typer.Option(help="Which of the study's, if it has several.")]
 
 
 @contextmanager
@@ -212,7 +216,7 @@ def predict(
     model: Annotated[Path, typer.Argument(help="A trained model's folder, as `export` writes it.")],
     images: Annotated[list[Path], typer.Argument(help="Images, or folders of them.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder, or a .parquet file for the boxes.")],
-    side: Annotated[str | None, typer.Option(help="left or right. Only a model that saw one side needs it.")] = None,
+    side: Side = None,
     overlays: Annotated[bool, typer.Option("--overlays", help="Also write the images with their boxes.")] = False,
     crops: Annotated[bool, typer.Option("--crops", help="Also write each knuckle.")] = False,
     decoding: Annotated[str, typer.Option(help="anatomy or plain.")] = "anatomy",
@@ -229,6 +233,87 @@ def predict(
     ).most_common():
         typer.echo(f"{count:7} {verdict}" + f": {reason}" * bool(reason))
     typer.echo(f"Wrote {len(found.boxes)} boxes and {len(found.verdicts)} verdicts to {', '.join(map(str, written))}")
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, typer.Argument(help="A photograph of the back of a hand.")],
+    second: Annotated[Path, typer.Argument(help="Another.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The page. Default: a new file here.")] = None,
+    store: Store = DEFAULT_STORE,
+    study: Finished = None,
+    dataset: Population = None,
+    detector: Which = None,
+    matcher: Which = None,
+    train: Which = None,
+    handedness: Which = None,
+    protocol: Which = None,
+    side: Side = None,
+) -> None:
+    """Say how strongly two photographs support one hand. A research tool, not validated for casework."""
+    from knuckleflow.flows.casework import examiner
+    from knuckleflow.report.comparison import CAUTION, write_page
+
+    which = {"detector": detector, "matcher": matcher, "train": train, "handedness": handedness, "protocol": protocol}
+    with _errors_exit():
+        found = examiner(store, study=study, dataset=dataset, **which).compare(first, second, side)  # type: ignore[arg-type]
+        typer.echo("\n".join([*found.lines(), CAUTION]))
+        typer.echo(f"Page: {write_page(found, output)}")
+
+
+@app.command()
+def search(
+    probe: Annotated[Path, typer.Argument(help="A photograph of the back of a hand.")],
+    top: Annotated[int, typer.Option(min=1, help="How many hands to list.")] = 10,
+    store: Store = DEFAULT_STORE,
+    study: Finished = None,
+    dataset: Population = None,
+    detector: Which = None,
+    matcher: Which = None,
+    train: Which = None,
+    handedness: Which = None,
+    protocol: Which = None,
+    side: Side = None,
+) -> None:
+    """Rank a dataset's hands by their likeness to a photograph. A research tool, not validated for casework."""
+    from knuckleflow.flows.casework import examiner
+    from knuckleflow.report.comparison import CAUTION
+
+    which = {"detector": detector, "matcher": matcher, "train": train, "handedness": handedness, "protocol": protocol}
+    with _errors_exit():
+        chosen = examiner(store, study=study, dataset=dataset, **which)
+        rows = chosen.search(probe, side)  # type: ignore[arg-type]
+    typer.echo(f"Ranked {len(rows)} hands of the probe's side, among {chosen.population}.")
+    typer.echo("Rank   Score  Knuckles  Subject, side and best image")
+    for row in rows[:top]:
+        typer.echo("{rank:4} {score:7.2f} {knuckles:9}  {subject} {side}  {image}".format_map(row))
+    typer.echo(f"Some hand always ranks first, even if the probe's is not there. {CAUTION}")
+
+
+@app.command()
+def scores(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for genuine.txt and impostor.txt.")],
+    of: Annotated[str, typer.Option(help="fused, ratio, or a knuckle such as index-pip.")] = "fused",
+    store: Store = DEFAULT_STORE,
+    study: Finished = None,
+    dataset: Population = None,
+    detector: Which = None,
+    matcher: Which = None,
+    train: Which = None,
+    handedness: Which = None,
+    protocol: Which = None,
+) -> None:
+    """Write a finished study's genuine and impostor scores as text, one a line."""
+    from knuckleflow.flows.casework import examiner
+    from knuckleflow.matching.scores import write_scores
+
+    which = {"detector": detector, "matcher": matcher, "train": train, "handedness": handedness, "protocol": protocol}
+    with _errors_exit():
+        chosen = examiner(store, study=study, dataset=dataset, **which)
+        counts = write_scores(chosen, output, of)
+    typer.echo(f"From {chosen.population}:")
+    for path, count in counts.items():
+        typer.echo(f"Wrote {count} scores to {path}")
 
 
 @app.command()

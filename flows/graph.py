@@ -6,8 +6,9 @@ from typing import Any
 
 from knuckleflow import registry
 from knuckleflow.datasets.layouts import view_of
-from knuckleflow.descriptors.stored import check_memory
+from knuckleflow.descriptors.memory import check_memory
 from knuckleflow.detectors.saved import read_card
+from knuckleflow.flows.pairings import add_matching
 from knuckleflow.flows.trials import Trials
 from knuckleflow.protocol import Protocol
 from knuckleflow.store.digests import file_digest
@@ -20,6 +21,7 @@ from knuckleflow.tasks.identify import Identify
 from knuckleflow.tasks.index import Indexed
 from knuckleflow.tasks.lineups import Lineup
 from knuckleflow.tasks.machine import Machine
+from knuckleflow.tasks.matchups import Matchup
 from knuckleflow.tasks.report import Trial
 from knuckleflow.tasks.stage import Stage
 
@@ -41,8 +43,10 @@ class Graph:
         self.stages: dict[str, Stage] = {}
         self.given: dict[str, Any] = {}  # inputs that no stage computes: trained models and imported results
         self.trials: dict[tuple[str | None, Handedness, str], Trial] = {}
+        self.matchups: dict[str, Matchup] = {}
         self.lineups: dict[str, Lineup] = {}
-        Trials(self).add_all()
+        (trials := Trials(self)).add_localisation()
+        add_matching(trials)
         for images in study.identification:
             for descriptor in (each for given in images.descriptors for each in given.on_grids(images.grids)):
                 self._identification(images, descriptor)

@@ -14,6 +14,7 @@ from knuckleflow.store.atomic import replacing
 from knuckleflow.store.runs import Run
 from knuckleflow.tasks.changes import compare_runs
 from knuckleflow.tasks.lineups import blank_images, draw_charts, finished, write_answers
+from knuckleflow.tasks.matchups import matching_charts, matching_tables, records, write_records
 from knuckleflow.tasks.report import metric_rows, tuning_notes, write_predictions
 
 
@@ -38,11 +39,14 @@ class _Report:
         left_out = sorted({*graph.left_out(), *blank_images(lineups, self.done)})
         self.tables.left_out.extend(dict(zip(("dataset", "image", "reason"), each, strict=True)) for each in left_out)
         identification = [row for _, row, _ in finished(lineups, self.done)]
-        self.tables = replace(
-            self.tables, identification=identification, **metric_rows(graph.study, self.trials, self.done)
-        )
+        matchups = list(graph.matchups.values())
+        rows = metric_rows(graph.study, self.trials, self.done) | matching_tables(matchups, self.done)
+        self.tables = replace(self.tables, identification=identification, **rows)
+        matched = list(records(graph.store, graph.machine.plugins, matchups, self.done))
+        write_records(folder, (record for _, record, _ in matched))
+        evidence = [(matchup, images) for matchup, _, images in matched]
         changes, uncompared = compare_runs(
-            graph.store, folder, self.baselines, bool(graph.study.baseline), self.trials, lineups, self.done
+            graph.store, folder, self.baselines, bool(graph.study.baseline), self.trials, evidence, lineups, self.done
         )
         self.tables = replace(self.tables, changes=changes)
         publish_tables(graph.study.name, self.results())
@@ -60,7 +64,7 @@ class _Report:
             notes,
             shown.verdicts,
             shown.overlays,
-            draw_charts(lineups, self.done),
+            draw_charts(lineups, self.done) | matching_charts(matchups, self.done),
         )
         with replacing(folder / "report.html") as temporary:
             temporary.write_text(page, encoding="utf-8")

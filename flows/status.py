@@ -81,16 +81,24 @@ def _status(store: Store, study: str, run: Run) -> Status:
     return Status(study, run, state, dict(Counter(states)), failures, left)
 
 
+def _last_runs(store: Store) -> dict[str, Run]:
+    return {name: run for name in store.studies() if (run := next(read_runs(store.runs(name)), None))}
+
+
+def study_named(store: Store, study: str | Path) -> str:
+    """The name of a study that has run, given by its file or its name."""
+    last = _last_runs(store)
+    by_file = {run.record.request.get("study"): name for name, run in last.items()}
+    name = by_file.get(str(Path(study).absolute())) or (
+        load_study(Path(study)).name if Path(study).is_file() else str(study)
+    )
+    if name not in last:
+        raise InputError(unknown("study", name, last) if last else f"nothing has run in {store.root}")
+    return name
+
+
 def status(study: str | Path | None = None, store: str | Path = DEFAULT_STORE) -> list[Status]:
     """The last run of a study, given by its file or its name, or of every study in the store."""
     opened = Store.existing(Path(store))
-    last = {name: run for name in opened.studies() if (run := next(read_runs(opened.runs(name)), None))}
-    if study is not None:
-        by_file = {run.record.request.get("study"): name for name, run in last.items()}
-        name = by_file.get(str(Path(study).absolute())) or (
-            load_study(Path(study)).name if Path(study).is_file() else str(study)
-        )
-        if name not in last:
-            raise InputError(unknown("study", name, last) if last else f"nothing has run in {opened.root}")
-        last = {name: last[name]}
-    return [_status(opened, name, run) for name, run in last.items()]
+    wanted = None if study is None else study_named(opened, study)
+    return [_status(opened, name, run) for name, run in _last_runs(opened).items() if wanted in (None, name)]

@@ -1,20 +1,15 @@
-"""Expanding a study's localisation and matching entries into stages."""
+"""Expanding a study into the stages that find knuckles, and those that score what they find."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from knuckleflow.anatomy import KNUCKLES
 from knuckleflow.datasets.selection import Selection
-from knuckleflow.descriptors.stored import check_memory
 from knuckleflow.detectors.saved import model_digest, read_card
 from knuckleflow.store.outputs import Ref
-from knuckleflow.study.descriptors import DescriptorEntry
 from knuckleflow.study.schema import FUSION, DetectorEntry
 from knuckleflow.study.settings import Handedness
-from knuckleflow.tasks.describe import Describe
 from knuckleflow.tasks.evaluate import Evaluate
 from knuckleflow.tasks.fuse import Fuse
-from knuckleflow.tasks.match import Match
 from knuckleflow.tasks.predict import Predict
 from knuckleflow.tasks.report import Trial
 from knuckleflow.tasks.train import Train
@@ -32,22 +27,19 @@ class _Model:
 
 
 class Trials:
-    """Adds the stages that find and match knuckles to a graph."""
+    """Adds the stages that find knuckles to a graph."""
 
     def __init__(self, graph: "Graph") -> None:
         self.graph, self.study, self.protocol = graph, graph.study, graph.protocol
 
-    def add_all(self) -> None:
+    def add_localisation(self) -> None:
+        """Add the stages of each `localisation` entry."""
         for entry in self.study.localisation:
             for handedness in entry.handedness:
                 for dataset in entry.test:
-                    self._localisation(trial := self._trial(entry.train, handedness, dataset))
+                    self._localisation(trial := self.trial(entry.train, handedness, dataset))
                     for copy in entry.robustness:
                         self._robustness(trial, copy)
-        for pairs in self.study.matching:
-            for handedness in pairs.handedness:
-                for dataset in pairs.datasets:
-                    self._matching(self._trial(pairs.train, handedness, dataset), pairs.matchers)
 
     def _detectors(self, train: tuple[str, ...]) -> list[DetectorEntry]:
         return [each for each in self.study.detectors if train or each.model]
@@ -76,6 +68,10 @@ class Trials:
         needless = not models or any(model.any_hand for model in models.values())
         return images if needless else self.protocol.handed(dataset, images, handedness)
 
+    def finds_sides(self, trial: Trial) -> bool:
+        """Whether one of a trial's models needs no side, and so gives it."""
+        return any(model.any_hand for model in self._models(trial.train, trial.handedness).values())
+
     def _predict(self, trial: Trial) -> None:
         """Add each model's candidates. Under M2 a model that needs no side gives the others those that are unknown."""
         models = self._models(trial.train, trial.handedness)
@@ -92,6 +88,7 @@ class Trials:
             if model.any_hand and not trial.finder and not trial.images.has("side").all():
                 trial.finder = [trial.boxes[name]]
         trial.boxes = {name: trial.boxes[name] for name in models}
+        trial.models = {name: model.result for name, model in models.items()}
         trial.decodings = dict.fromkeys((*models, FUSION), self.study.decoding)
 
     def _tuning(self, train: tuple[str, ...], handedness: Handedness) -> tuple[str, list[str]]:
@@ -116,7 +113,7 @@ class Trials:
     def _imported(self, dataset: str, tool: str) -> str:
         return self.graph.give(f"import/{dataset}/{tool}", self.graph.indexes[dataset].imported[tool])
 
-    def _trial(self, train: tuple[str, ...], handedness: Handedness, dataset: str) -> Trial:
+    def trial(self, train: tuple[str, ...], handedness: Handedness, dataset: str) -> Trial:
         """Add what finds knuckles on a dataset: each detector, imported predictions, and their fusion."""
         if known := self.graph.trials.get(key := ("+".join(train) or None, handedness, dataset)):
             return known
@@ -125,8 +122,13 @@ class Trials:
         seen = {*tuned_on, *(image for model in models.values() for image in model.seen)}
         images = self._sided(dataset, self.protocol.testing(dataset, train, seen), handedness, models)
         trial = self.graph.trials[key] = Trial(train, handedness, dataset, images, tuning=[tuning] if tuning else [])
+        return self.locate(trial)
+
+    def locate(self, trial: Trial) -> Trial:
+        """Add the stages that give a trial its boxes."""
         self._predict(trial)
-        trial.boxes |= {tool: self._imported(dataset, tool) for tool in self.study.datasets[dataset].predictions}
+        tools = self.study.datasets[trial.dataset].predictions
+        trial.boxes |= {tool: self._imported(trial.dataset, tool) for tool in tools}
         self._fuse(trial)
         return trial
 
@@ -156,17 +158,3 @@ class Trials:
         if not self.study.datasets[trial.dataset].predictions:
             self._fuse(changed)
         self._evaluate(changed, {})
-
-    def _matching(self, trial: Trial, matchers: list[DescriptorEntry]) -> None:
-        images = self.protocol.matchable(trial.dataset, trial.images, sides_found=bool(trial.finder))
-        images, datasets = images.mirroring_left() if trial.handedness == "m2" else images, [trial.dataset]
-        for matcher in matchers:
-            check_memory(trial.dataset, matcher.name, len(images) * len(KNUCKLES) * matcher.settings.length)
-            for name, boxes in trial.boxes.items():
-                path, fields = (
-                    [*trial.path(name), matcher.name],
-                    (images, matcher, self.graph.machine, trial.decoding(name)),
-                )
-                features = self.graph.add(Describe, path, [boxes, *trial.finder], datasets, *fields)
-                match = self.graph.add(Match, path, [features], datasets, matcher.settings.distance)
-                trial.matches[name, matcher.name], trial.features[match] = match, features

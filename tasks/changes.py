@@ -1,6 +1,5 @@
 """Changes: keep the evidence behind a run's figures in its folder, and compare it with an earlier run's."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -14,25 +13,15 @@ import pyarrow.parquet as pq
 from knuckleflow.anatomy import Array
 from knuckleflow.nights.comparison import compare, without_baseline
 from knuckleflow.nights.evidence import Evidence, MatchingEvidence, TotalsEvidence
+from knuckleflow.nights.history import evidence_name
 from knuckleflow.report.results import Rows, schema_of
 from knuckleflow.store.atomic import replacing
 from knuckleflow.store.digests import file_damage
 from knuckleflow.store.root import Store
 from knuckleflow.store.runs import Run
-from knuckleflow.tasks.describe import Described
 from knuckleflow.tasks.lineups import Lineup, finished
+from knuckleflow.tasks.matchups import Matchup
 from knuckleflow.tasks.report import Trial
-
-
-def _matching_table(store: Store, features: Described, figures: pa.Table) -> pa.Table:
-    images = features.images
-    columns = {"image": images.hashes(), "subject": images.column("subject"), "side": images.column("side").astype(str)}
-    columns |= {"row": features.rows, "digest": [features.held.digests[row] for row in features.rows]}
-    parts = features.held.files[0].parent.relative_to(store.root)
-    return pa.table(
-        columns, metadata=figures.schema.metadata | {"parts": str(parts), "figures": json.dumps(figures.to_pylist())}
-    )
-
 
 # For a finished table of figures: its stage, whose figures they are, its images' subjects, and the evidence.
 _Found = tuple[str, dict[str, Any], Array, Evidence]
@@ -58,16 +47,6 @@ def _of_trial(store: Store, trial: Trial, results: Mapping[str, Any]) -> Iterato
         if trial.scored and stage in results:
             evidence = TotalsEvidence(results[stage].read(), store.root)
             yield stage, source | {"detector": detector}, trial.scored.column("subject"), evidence
-    for (detector, matcher), stage in trial.matches.items():
-        if stage in results:
-            features = results[trial.features[stage]]
-            table = _matching_table(store, features, results[stage].read())
-            yield (
-                stage,
-                source | {"detector": detector, "matcher": matcher},
-                features.images.column("subject"),
-                MatchingEvidence(table, store.root),
-            )
 
 
 def compare_runs(
@@ -76,14 +55,21 @@ def compare_runs(
     baselines: Sequence[Run],
     pinned: bool,
     trials: Iterable[Trial],
+    matchups: Iterable[tuple[Matchup, pa.Table]],
     lineups: Iterable[Lineup],
     results: Mapping[str, Any],
 ) -> tuple[Rows, list[str]]:
     """Compare each table with the first of `baselines` that has it. Gives the changes, and why some couldn't be had."""
     changes, problems = [], []
-    found = chain(*(_of_trial(store, trial, results) for trial in trials), _of_lineups(store, lineups, results))
+    matched = (
+        (each.match, each.source, np.asarray(images["subject"]), MatchingEvidence(images, store.root))
+        for each, images in matchups
+    )
+    found = chain(
+        *(_of_trial(store, trial, results) for trial in trials), matched, _of_lineups(store, lineups, results)
+    )
     for stage, source, subjects, after in found:
-        name = f"evidence/{stage}.parquet"
+        name = evidence_name(stage)
         with replacing(folder / name) as temporary:
             pq.write_table(after.table, temporary)
         baseline = next((run for run in baselines if pinned or name in run.record.files), None)

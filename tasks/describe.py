@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +11,13 @@ from knuckleflow.anatomy import KNUCKLES, Array
 from knuckleflow.boxes import answers
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.descriptors.base import Descriptor
-from knuckleflow.descriptors.stored import HAND, IMAGE, feature_array
 from knuckleflow.hands.decoding import decode
 from knuckleflow.images import Photo, View
 from knuckleflow.infra.child import Progress
+from knuckleflow.matching.templates import HAND, Stored
 from knuckleflow.store.digests import digest
 from knuckleflow.store.identity import Identity
+from knuckleflow.store.outputs import Ref
 from knuckleflow.store.parts import Held, Parts
 from knuckleflow.study.descriptors import DescriptorEntry
 from knuckleflow.study.settings import Decoding
@@ -34,10 +36,24 @@ class Described:
     digest: str
     rows: list[str]
     images: Selection
+    descriptor: DescriptorEntry
 
     def read(self) -> Array:
-        """Features (images, length), or of knuckles (images, 12, length) with NaN for a missed one."""
-        return feature_array(self.held.read(self.rows))
+        """The features (images, length) of whole images."""
+        return np.asarray(self.held.read(self.rows).combine_chunks().flatten()).reshape(len(self.rows), -1)
+
+    def templates(self) -> Stored:
+        """The features of knuckles."""
+        settings = self.descriptor.settings
+        return Stored(settings.distance, settings.dtype, settings.length, self.held, dict(enumerate(self.rows)))
+
+
+def found_hands(images: Selection, boxes: Boxes, finder: Boxes | None, decoding: Decoding) -> tuple[Selection, Array]:
+    """Some images with the sides that `finder` gives them, and their boxes (n, 12, 4)."""
+    images = images.with_sides(answers(finder.read(), images.hashes())) if finder else images
+    hands = answers(decode(boxes.read(), decoding), images.hashes())
+    hands[~images.has("side")] = np.nan  # A hand of no known side has no identity: a failure to acquire.
+    return images, hands
 
 
 @dataclass(frozen=True)
@@ -55,35 +71,37 @@ class _Describing(Stage):
     def check(self) -> None:
         self.descriptor.settings.check()
 
-    def _parts(self, **seen: object) -> Parts:
+    def _parts(self, weights: Ref | None = None, **seen: object) -> Parts:
         settings = self.descriptor.settings
         precision = {} if settings.exact else {"precision": self.machine.precision}
         parameters = settings.model_dump() | {"descriptor": self.descriptor.kind} | precision | seen
-        return self.store.parts(Identity(self.kind, 2, parameters, {}))
+        return self.store.parts(Identity(self.kind, 3, parameters, {"weights": weights.digest} if weights else {}))
 
 
 @dataclass(frozen=True)
 class Describe(_Describing):
-    """Takes `Boxes`, and perhaps those that give unknown sides. Gives `Described`."""
+    """Takes `Boxes`, perhaps those that give unknown sides, and any fine-tuned weights. Gives `Described`."""
 
     decoding: Decoding
 
     @property
     def effort(self) -> float:
-        return len(self.images) / 4
+        return len(self.images) / (4 if self.uses_gpu else 20)
 
-    def plan(self, boxes: Boxes, finder: Boxes | None = None) -> Plan:
-        images = self.images.with_sides(answers(finder.read(), self.images.hashes())) if finder else self.images
-        photos, settings = images.photos(), self.descriptor.settings
-        hands = answers(decode(boxes.read(), self.decoding), images.hashes())
-        hands[~images.has("side")] = np.nan  # A hand of no known side has no identity: a failure to acquire.
+    def plan(self, boxes: Boxes, *others: Any) -> Plan:
+        settings, weights = self.descriptor.settings, others[-1] if self.descriptor.train_on else None
+        finder = others[0] if len(others) > bool(weights) else None
+        images, hands = found_hands(self.images, boxes, finder, self.decoding)
+        photos = images.photos()
         rows = [f"{photo.key}:{digest(hand.tobytes())[:32]}" for photo, hand in zip(photos, hands, strict=True)]
+        # Matching reads the images of some hands at a time, so those should share their parts.
+        order = np.argsort(images.identities(), kind="stable")
         return plan_rows(
-            self._parts(),
-            dict(zip(rows, zip(photos, hands, strict=True), strict=True)),
+            self._parts(weights),
+            {rows[image]: (photos[image], hands[image]) for image in order},
             min(self.machine.shard_size, 1 + _SHARD_VALUES // (len(KNUCKLES) * settings.length)),
-            compute=partial(_of_hands, settings, self.machine),
-            result=partial(Described, rows=rows, images=images),
+            compute=partial(_of_hands, settings.trained(weights.path) if weights else settings, self.machine),
+            result=partial(Described, rows=rows, images=images, descriptor=self.descriptor),
         )
 
 
@@ -105,7 +123,7 @@ class DescribeWhole(_Describing):
             photos,
             1 + min(_SHARD_PIXELS // pixels, _SHARD_VALUES // settings.length),
             compute=partial(_of_images, settings, self.machine, self.view),
-            result=partial(Described, rows=list(photos), images=self.images),
+            result=partial(Described, rows=list(photos), images=self.images, descriptor=self.descriptor),
         )
 
 
@@ -116,8 +134,9 @@ def _of_hands(
 
     photos, boxes = zip(*hands, strict=True)
     values = []
-    for features in describe_hands(descriptor.describer(machine.precision), descriptor.size, photos, np.array(boxes)):
-        values.append([features.get(knuckle) for knuckle in range(len(KNUCKLES))])
+    describe = descriptor.describer(machine.precision)
+    for features in describe_hands(describe, descriptor.size, descriptor.crop, photos, np.array(boxes)):
+        values.append([features[k].tobytes() if k in features else None for k in range(len(KNUCKLES))])
         progress(len(values), len(photos))
     return pa.array(values, HAND)
 
@@ -131,4 +150,4 @@ def _of_images(
     for features in describe_images(descriptor.describer(machine.precision), view, photos):
         values.append(features)
         progress(len(values), len(photos))
-    return pa.array(values, IMAGE)
+    return pa.array(values, pa.list_(pa.from_numpy_dtype(descriptor.dtype)))

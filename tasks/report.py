@@ -1,4 +1,4 @@
-"""Report: gather whatever the stages of localisation and matching gave into a run's folder."""
+"""Report: gather whatever the stages of localisation gave into a run's folder."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,14 +36,13 @@ class Trial:
     dataset: str
     images: Selection
     scored: Selection | None = None
-    part: str | None = None  # `validation`, or the kind of copy that its images are
+    part: str | None = None  # `validation`, `fine-tuning`, or the kind of copy that its images are
     finder: list[str] = field(default_factory=list)  # the boxes that give unknown sides, if any do
     tuning: list[str] = field(default_factory=list)  # the fusion's, if it is tuned
     boxes: dict[str, str] = field(default_factory=dict)  # by detector
     decodings: dict[str, Decoding] = field(default_factory=dict)  # by detector
     evaluations: dict[str, str] = field(default_factory=dict)  # by detector
-    matches: dict[tuple[str, str], str] = field(default_factory=dict)  # by detector and matcher
-    features: dict[str, str] = field(default_factory=dict)  # by match
+    models: dict[str, str] = field(default_factory=dict)  # by detector
     copies: dict[str, "Trial"] = field(default_factory=dict)
 
     @property
@@ -77,16 +76,13 @@ def _localisation_rows(study: Study, trial: Trial, results: Mapping[str, Any]) -
 
 
 def metric_rows(study: Study, trials: Iterable[Trial], results: Mapping[str, Any]) -> dict[str, Rows]:
-    """The rows of the localisation, robustness and matching tables."""
-    tables: dict[str, Rows] = {"localisation": [], "robustness": [], "matching": []}
+    """The rows of the localisation and robustness tables."""
+    tables: dict[str, Rows] = {"localisation": [], "robustness": []}
     for trial in trials:
         tables["localisation"] += _localisation_rows(study, trial, results)
         for copy, changed in ({"original": trial} | trial.copies).items() if trial.copies else ():
             rows = _localisation_rows(study, changed, results)
             tables["robustness"] += [row | {"copy": copy} for row in rows if row["detector"] in trial.decodings]
-        for (detector, matcher), table in _read(trial.matches, results):
-            labels = _labels(study, trial) | {"detector": detector, "matcher": matcher}
-            tables["matching"] += [labels | row for row in table.to_pylist()]
     return tables
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -36,6 +36,13 @@ class StoredTable(Ref):
     @property
     def file(self) -> Path:
         return self.path / _TABLE
+
+    @property
+    def stored_file(self) -> Ref:
+        return Ref(self.file, self.digest)
+
+    def metadata(self) -> dict[bytes, bytes]:
+        return dict(pq.read_schema(self.file).metadata)
 
     def read(self) -> pa.Table:
         if damage := file_damage(self.file, self.digest):
@@ -111,6 +118,19 @@ def plan_table(store: Store, identity: Identity, compute: Callable[[Progress], p
     if output.find():
         return plan(result=_stored(output))
     return plan([Shard(identity.key, partial(_write_table, output, compute), images=0)])
+
+
+def plan_tables(store: Store, identity: Identity, computes: Sequence[Callable[[Progress], pa.Table]]) -> Plan:
+    """The plan of a stage that computes several tables, each in a task and an output of its own."""
+    plans = [
+        plan_table(
+            store, replace(identity, parameters={**identity.parameters, "shard": [number, len(computes)]}), compute
+        )
+        for number, compute in enumerate(computes)
+    ]
+    shards = [shard for plan in plans for shard in plan.shards]
+    results = None if shards else [plan.result for plan in plans]
+    return Plan(identity, plans[0].folder, [plan.folder for plan in plans], shards, results)
 
 
 def keep_table(store: Store, kind: str, table: pa.Table) -> StoredTable:

@@ -8,12 +8,12 @@ import numpy as np
 from knuckleflow.anatomy import Array
 from knuckleflow.errors import InputError
 
-Distance = Literal["cosine", "chi-squared"]
+Distance = Literal["cosine", "chi-squared", "crease"]
 
 
-def _features(first: Array, second: Array | None) -> tuple[Array, Array]:
-    first = np.ascontiguousarray(first, dtype=np.float32)
-    second = first if second is None else np.ascontiguousarray(second, dtype=np.float32)
+def _features(first: Array, second: Array | None, dtype: type = np.float32) -> tuple[Array, Array]:
+    first = np.ascontiguousarray(first, dtype)
+    second = first if second is None else np.ascontiguousarray(second, dtype)
     if first.ndim != 2 or second.ndim != 2 or first.shape[1] != second.shape[1]:
         raise InputError(
             f"features must be (n, length) and (m, length), and these are {first.shape} and {second.shape}"
@@ -23,7 +23,7 @@ def _features(first: Array, second: Array | None) -> tuple[Array, Array]:
 
 def lengths(features: Array) -> Array:
     """The Euclidean length of each row, or 1 for a row of zeros."""
-    found = np.sqrt(np.einsum("ij,ij->i", features, features, dtype=float)).astype(np.float32)
+    found = np.sqrt(np.vecdot(features, features)).astype(np.float32)
     if not np.isfinite(found).all():
         raise InputError("features must be finite numbers")
     return np.where(found > 0, found, 1)
@@ -32,7 +32,11 @@ def lengths(features: Array) -> Array:
 def cosine(first: Array, second: Array | None = None) -> Array:
     """One less the cosine, as float32 (n, m). A row of zeros is at 1 from everything."""
     first, second = _features(first, second)
-    return np.asarray(1 - first @ second.T / lengths(first)[:, None] / lengths(second)).clip(min=0)
+    distances: Array = first @ second.T
+    distances *= -1 / lengths(first)[:, None]
+    distances *= 1 / lengths(second)
+    distances += 1
+    return np.maximum(distances, 0, out=distances)
 
 
 def chi_squared(first: Array, second: Array | None = None) -> Array:
@@ -47,4 +51,15 @@ def chi_squared(first: Array, second: Array | None = None) -> Array:
     return np.asarray(masses[0][:, None] + masses[1] - 4 * harmonic_sums(first, second), dtype=np.float32).clip(min=0)
 
 
-DISTANCES: dict[Distance, Callable[[Array, Array], Array]] = {"cosine": cosine, "chi-squared": chi_squared}
+def crease(first: Array, second: Array | None = None) -> Array:
+    """The share of bits in which `crease` templates differ once they are registered, as float32 (n, m)."""
+    from knuckleflow.descriptors.registration import registered_distances
+
+    return registered_distances(*_features(first, second, np.uint8))
+
+
+DISTANCES: dict[Distance, Callable[[Array, Array], Array]] = {
+    "cosine": cosine,
+    "chi-squared": chi_squared,
+    "crease": crease,
+}

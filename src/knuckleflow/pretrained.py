@@ -37,6 +37,12 @@ def weights_file(name: str) -> Path:
         ) from error
 
 
+def input_options(name: str, size: int) -> dict[str, Any]:
+    """What a network must be told of its input. Transformers are built for one size."""
+    config = timm.models.get_pretrained_cfg(name)
+    return {"img_size": size} if config and config.fixed_input_size else {}
+
+
 def pretrained_network(name: str, **options: Any) -> nn.Module:
     """A timm network with its pretrained weights."""
     logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # It warns of a classifier that isn't wanted.

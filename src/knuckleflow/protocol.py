@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from fnmatch import fnmatchcase
 
 import numpy as np
 
 from knuckleflow.anatomy import Array
-from knuckleflow.datasets.names import name_parts
+from knuckleflow.datasets.names import in_gallery
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.datasets.splits import hashed_split
 from knuckleflow.errors import InputError
 from knuckleflow.identification.needs import FOLDS, SVM_IMAGES, SVM_MOST_IMAGES
 from knuckleflow.images import View
-from knuckleflow.matching import MAX_IMAGES
+from knuckleflow.matching.roster import MOST_GENUINE, MOST_OF_A_HAND, MOST_VALUES
 from knuckleflow.study.settings import Handedness
 
 _NO_SIDE = (
@@ -23,10 +22,10 @@ _NO_SUBJECT = "its subject is unknown; set the dataset's `layout`, or give `meta
 _NO_SPLIT = "it is in no split; give it a `split` or a `subject` in the metadata"
 
 
-def in_gallery(image: str, pattern: str) -> bool:
-    """Whether a glob covers the end of an image's path, part by part. Letter case doesn't count."""
-    name, glob = name_parts(image), name_parts(pattern)
-    return len(name) >= len(glob) and all(map(fnmatchcase, reversed(name), reversed(glob)))
+def _check_gallery(name: str, pattern: str | None, gallery: Array, images: Selection) -> None:
+    if gallery.all() or not gallery.any():
+        share, example = "every" if gallery.all() else "no", min(images.column("image"))
+        raise InputError(f"dataset {name}: `gallery: {pattern}` matches {share} image; their names are like {example}")
 
 
 class Protocol:
@@ -113,15 +112,32 @@ class Protocol:
                 )
         return self._keep(name, images, unseen, "testing", "a model was trained on this image or its subject")
 
-    def matchable(self, name: str, images: Selection, sides_found: bool) -> Selection:
+    def _whose(self, name: str, images: Selection, use: str, sides_found: bool) -> Selection:
+        images = self._keep(name, images, images.has("subject"), use, _NO_SUBJECT)
+        return images if sides_found else self._keep(name, images, images.has("side"), use, _NO_SIDE)
+
+    def fine_tuning(self, name: str, sides_found: bool) -> Selection:
+        """The images of the training split whose hand is known."""
+        images = self._whose(name, self._split(name, "train"), "fine-tuning", sides_found)
+        if len(set(images.column("subject"))) < 2:
+            raise InputError(f"dataset {name}: fine-tuning needs two subjects or more in its train split")
+        return images
+
+    def matchable(self, name: str, images: Selection, sides_found: bool, gallery: str | None) -> Selection:
         """The images whose hand is known, if they hold both genuine and impostor pairs."""
-        images = self._keep(name, images, images.has("subject"), "matching", _NO_SUBJECT)
-        images = images if sides_found else self._keep(name, images, images.has("side"), "matching", _NO_SIDE)
-        subjects = images.column("subject")
-        if len(set(subjects)) < 2 or len(set(zip(subjects, images.column("side"), strict=True))) == len(images):
-            raise InputError(f"dataset {name}: matching needs two subjects or more, and two images of some hand")
-        if len(images) > MAX_IMAGES:
-            raise InputError(f"dataset {name}: matching takes up to {MAX_IMAGES:,} images, and it has {len(images):,}")
+        roster = (images := self._whose(name, images, "matching", sides_found)).roster(gallery)
+        if roster.gallery is not None:
+            _check_gallery(name, gallery, roster.gallery, images)
+        if not roster.people.any() or not roster.paired.any():
+            where = ", one in the gallery and one not" * bool(gallery)
+            raise InputError(f"dataset {name}: matching needs two subjects or more, and two images of some hand{where}")
+        for what, count, most in (
+            ("genuine pairs", roster.genuine_pairs.sum(), MOST_GENUINE),
+            ("images of one hand", np.bincount(roster.hands).max(), MOST_OF_A_HAND),
+            ("values in its `breakdowns`", len(roster.values[0]) - 1, MOST_VALUES),
+        ):
+            if count > most:
+                raise InputError(f"dataset {name}: matching takes up to {most:,} {what}, and it has {count:,}")
         return images
 
     def describable(self, name: str, descriptor: str, smallest: tuple[int, int], view: View) -> Selection:
@@ -140,11 +156,8 @@ class Protocol:
         """The positions of the images that a method can use, and among those the mask of any gallery."""
         names, (_, labels) = images.column("image"), np.unique(images.identities(), return_inverse=True)
         gallery = np.array([not pattern or in_gallery(image, pattern) for image in names])
-        if pattern and (gallery.all() or not gallery.any()):
-            share = "every" if gallery.all() else "no"
-            raise InputError(
-                f"dataset {name}: `gallery: {pattern}` matches {share} image; their names are like {min(names)}"
-            )
+        if pattern:
+            _check_gallery(name, pattern, gallery, images)
         enrolled, where = np.bincount(labels, gallery)[labels], " in the gallery" * bool(pattern)
         used = np.ones(len(images), bool)
         if method == "svm":

@@ -22,6 +22,8 @@ DETECTORS = {
     "frcnn101": "knuckleflow.detectors.frcnn:FasterRcnn",
 }
 DESCRIPTORS = {
+    "crease": "knuckleflow.descriptors.crease:Crease",
+    "finetuned": "knuckleflow.descriptors.network:FineTuned",
     "densenet201": "knuckleflow.descriptors.network:DenseNet201",
     "elp-detached": "knuckleflow.descriptors.elp:Elp",
     "elp-merged": "knuckleflow.descriptors.elp:MergedElp",

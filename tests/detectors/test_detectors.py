@@ -12,10 +12,11 @@ from knuckleflow.detectors.inference import predict
 from knuckleflow.detectors.inputs import augment, rotation_for
 from knuckleflow.detectors.saved import load_model, save_model
 from knuckleflow.detectors.scenes import Example, scene
-from knuckleflow.detectors.training import TrainingDiverged, train
+from knuckleflow.detectors.training import train
 from knuckleflow.errors import InputError
 from knuckleflow.hardware import to_batch
 from knuckleflow.images import Photo
+from knuckleflow.learning import TrainingDiverged
 from knuckleflow.store.digests import file_digest
 from knuckleflow.store.root import Store
 from knuckleflow.study.recipes import detector_settings

@@ -6,15 +6,21 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from lir.data.models import LLRData
+from lir.metrics import cllr
 from PIL import Image
 from typer.testing import CliRunner
 
 from knuckleflow.anatomy import centres
 from knuckleflow.boxes import answers, iou
+from knuckleflow.demo.datasets import SCANS, write_dataset
 from knuckleflow.errors import InputError
+from knuckleflow.flows.casework import examiner
 from knuckleflow.flows.cli import app
 from knuckleflow.locator import Locator
+from knuckleflow.metrics.verification import eer_and_auc
 from knuckleflow.report.results import Results
+from knuckleflow.tasks.matchups import matching_rows
 from knuckleflow.tasks.report import metric_rows
 
 from processes import command
@@ -129,7 +135,7 @@ def test_its_sides_serve_the_other_detectors_and_matching(trained, lab):
     def figures():
         graph = prepared(lab, text).graph
         results, worked = compute(graph)
-        return metric_rows(graph.study, graph.trials.values(), results)["matching"], worked, graph
+        return matching_rows(graph.matchups.values(), results), worked, graph
 
     given, _, graph = figures()
     assert all(
@@ -138,6 +144,66 @@ def test_its_sides_serve_the_other_detectors_and_matching(trained, lab):
     metadata = lab / "scans/metadata.csv"
     metadata.write_text(metadata.read_text().replace(",left", ",").replace(",right", ","))
     assert figures()[:2] == (given, {})
+
+
+@pytest.fixture(scope="module")
+def matched(trained):
+    """The lab after it has matched a population with that model."""
+    write_dataset(trained / "people", SCANS, subjects=range(1, 8), pictures=2, seed=3)
+    write_dataset(trained / "later", SCANS, subjects=range(1, 3), pictures=3, seed=3)
+    (trained / "people.yaml").write_text("""
+    datasets: {people: {images: people/images, metadata: people/metadata.csv}}
+    detectors: [{name: heatmap, model: model}]
+    matching: [{datasets: people, matchers: [crease, lbp]}]
+    """)
+    assert command(trained, "run", "people.yaml", "--workers", "1").wait(600) == 0, (trained / "output").read_text()
+    return trained
+
+
+def test_compare_gives_a_ratio_either_way_round_or_says_why_not(matched, monkeypatch):
+    monkeypatch.chdir(matched)
+    chosen, new = examiner(), "later/images/001_left_3.jpg"
+    same, back, other, opposite = (
+        chosen.compare(*pair)
+        for pair in (
+            (new, "people/images/001_left_1.jpg"),
+            ("people/images/001_left_1.jpg", new),
+            (new, "people/images/004_left_1.jpg"),
+            (new, "people/images/001_right_1.jpg"),
+        )
+    )
+    assert (chosen.record.matcher, same.score) == ("combined", pytest.approx(back.score, abs=1e-3))
+    assert 1 / 15.01 < other.ratio < 0.5 < 2 < same.ratio < 22.01  # 14 hands, and 21 couples of people
+    assert sum(same.knuckles.values()) == pytest.approx(same.score, abs=1e-3)
+    assert (opposite.ratio, opposite.score, "opposite sides" in opposite.refusal) == (None, None, True)
+
+    Image.new("RGB", (300, 300), "white").save("<b>blank.png")
+    result = CliRunner().invoke(app, ["compare", new, "<b>blank.png", "-o", "page.html"])
+    assert (result.exit_code, "No likelihood ratio: no hand in <b>blank.png" in result.output) == (0, True)
+    assert "&lt;b&gt;blank.png" in (page := (matched / "page.html").read_text()) and "<b>" not in page
+    result = CliRunner().invoke(app, ["compare", new, "people/images/001_left_1.jpg", "--matcher", "crease"])
+    assert all(words in result.output for words in ("28 images of 14 hands of 7 people", "not validated", "flatter"))
+    assert next(matched.glob("comparison-*.html")).read_text().count("<img") == 2 + 2 * len(same.knuckles)
+
+
+def test_search_and_scores_use_the_stored_templates(matched, monkeypatch):
+    monkeypatch.chdir(matched)
+    rows = examiner(study="people.yaml").search("later/images/001_left_3.jpg")
+    assert (rows[0]["subject"], len(rows), {row["image"][4:8] for row in rows}) == ("001", 7, {"left"})
+    assert "001 left" in CliRunner().invoke(app, ["search", "later/images/001_left_3.jpg", "--top", "1"]).output
+    assert "did you mean 'crease'" in CliRunner().invoke(app, ["scores", "-o", "x", "--matcher", "craese"]).output
+
+    latest = matched / "knuckleflow-store/runs/people/latest"
+    row = next(row for row in Results.read(latest).matching if (row["matcher"], row["region"]) == ("lbp", "fused"))
+    for what in ("fused", "ratio"):
+        assert CliRunner().invoke(app, ["scores", "-o", what, "--of", what, "--matcher", "lbp"]).exit_code == 0
+    fused, ratio = (
+        [np.loadtxt(f"{what}/{kind}.txt") for kind in ("genuine", "impostor")] for what in ("fused", "ratio")
+    )
+    assert eer_and_auc(-fused[0], -fused[1])[0] == pytest.approx(row["eer"])
+    labels = np.repeat([1, 0], [row["genuine"], row["impostor"]])
+    assert cllr(LLRData(features=np.concatenate(ratio), labels=labels)) == pytest.approx(row["cllr"], abs=1e-5)
+    assert all(words in (latest / "report.html").read_text() for words in ("DET", "CMC", "Tippett", "95% intervals"))
 
 
 def test_a_model_that_saw_one_side_is_never_given_a_guess(lab):

@@ -12,7 +12,7 @@ from knuckleflow.descriptors.elp import elp
 from knuckleflow.errors import InputError
 from knuckleflow.report.results import Results
 from knuckleflow.tasks.lineups import blank_images, finished
-from knuckleflow.tasks.report import metric_rows
+from knuckleflow.tasks.matchups import matching_rows
 
 from processes import command
 from shards import compute, prepared
@@ -187,11 +187,7 @@ def test_texture_descriptors_match_knuckles(lab):
     pq.write_table(box_table(list(names), np.arange(len(boxes)) % 12, boxes, np.ones(len(boxes))), lab / "t.parquet")
     matchers = "[lbp-24-3, elp-merged, {name: elp-upright, size: 48}]"
     graph = prepared(lab, text + f"\nmatching: [{{datasets: scans, matchers: {matchers}}}]").graph
-    rows = [
-        row
-        for row in metric_rows(graph.study, graph.trials.values(), compute(graph)[0])["matching"]
-        if row["region"] == "fused"
-    ]
+    rows = [row for row in matching_rows(graph.matchups.values(), compute(graph)[0]) if row["region"] == "fused"]
     assert [(row["matcher"], row["genuine"], row["auc"] > 0.8) for row in rows] == [
         (name, 4, True) for name in ("lbp-24-3", "elp-merged", "elp-upright")
     ]

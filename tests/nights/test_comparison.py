@@ -1,13 +1,15 @@
-import json
 from itertools import combinations
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from scipy import stats
 
-from knuckleflow.descriptors.stored import HAND
-from knuckleflow.matching import ResampledMatching, matching_metrics
+from knuckleflow.descriptors.network import DenseNet201
+from knuckleflow.matching.evaluation import evaluate
+from knuckleflow.matching.records import Finished, Matcher, roster_of
+from knuckleflow.matching.templates import HAND, InMemory
 from knuckleflow.metrics import bootstrap
 from knuckleflow.metrics.localisation import image_totals
 from knuckleflow.metrics.verification import eer_and_auc
@@ -15,6 +17,7 @@ from knuckleflow.nights.comparison import compare
 from knuckleflow.nights.evidence import MatchingEvidence, TotalsEvidence
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.root import Store
+from knuckleflow.tasks.stage import keep_table
 
 
 def located(shifts, first=0):
@@ -84,25 +87,24 @@ def hands(rng, subjects, noise):
 
 def matched(store, features, name):
     images = [f"i{n}" for n in range(len(features))]
-    subjects, sides = people(len(features) // 3, 3), np.full(len(features), "left")
+    columns = {"image": images, "subject": people(len(features) // 3, 3), "side": ["left"] * len(features)}
     parts = store.parts(Identity("describe", 1, {"name": name}, {}))
-    parts.append(images, pa.array(features.tolist(), HAND))
-    digests = parts.find(images).digests
-    columns = {
-        "image": images,
-        "subject": subjects,
-        "side": sides,
-        "row": images,
-        "digest": [*map(digests.get, images)],
-    }
-    figures = json.dumps(matching_metrics(features, subjects, sides))
-    table = pa.table(
-        columns, metadata={"parts": str(parts.folder.relative_to(store.root)), "distance": "cosine", "figures": figures}
-    )
-    return MatchingEvidence(table, store.root)
+    parts.append(images, pa.array([[knuckle.tobytes() for knuckle in hand] for hand in features], HAND))
+    table = pa.table(columns | {"row 0": images, "digest 0": [*map(parts.find(images).digests.get, images)]})
+    figures = keep_table(store, "match", evaluate([InMemory.of(features, "cosine")], roster_of(table)).table())
+    matcher = Matcher(kind="short", settings={}, weights=None, parts=parts.folder)
+    record = Finished.model_construct(matchers=[matcher], figures=figures.stored_file)
+    evidence = MatchingEvidence(table, store.root)
+    vars(evidence)["record"] = record
+    return evidence
 
 
-def test_matching_is_compared_on_the_shared_pairs(tmp_path):
+class Short(DenseNet201):
+    length: ClassVar[int] = 8
+
+
+def test_matching_is_compared_on_the_shared_pairs(tmp_path, monkeypatch):
+    monkeypatch.setattr(Matcher, "descriptor", Short())
     store, rng = Store.open(tmp_path / "store"), np.random.default_rng(0)
     good, again, bad = hands(rng, 24, 1), hands(rng, 24, 1), hands(rng, 24, 1.5)
     before = matched(store, good[:60], "before")
@@ -113,26 +115,9 @@ def test_matching_is_compared_on_the_shared_pairs(tmp_path):
     assert verdicts == ["same", "noise", "worse"]
 
     unit = good / np.linalg.norm(good, axis=2, keepdims=True)
-    pairs = [(i // 3 == j // 3, 1 - np.sum(unit[i] * unit[j]) / 12) for i, j in combinations(range(72), 2) if j >= 60]
-    expected = eer_and_auc(*(np.array([far for same, far in pairs if same == kind]) for kind in (True, False)))
-    row = figure(compare(before, matched(store, good, "grown"), people(24, 3)), "fused", "auc")
-    assert row["on_new_images"] == pytest.approx(expected[1])
-
-
-def test_resampled_matching_agrees_with_drawing_subjects_in_full():
-    rng = np.random.default_rng(0)
-    features, subjects, sides = hands(rng, 40, 1.2), people(40, 3), np.full(120, "left")
-    resampled = ResampledMatching(features, subjects, sides, "cosine", np.repeat(range(40), 3))
-    exact = {row["region"]: row for row in matching_metrics(features, subjects, sides)}
-    for (region, metric), value in resampled(np.ones((1, 40))).items():
-        assert value == pytest.approx(exact[region][metric], abs=0.005)
-
-    unit = features / np.linalg.norm(features, axis=2, keepdims=True)
-    distances, draws, literal = 1 - np.einsum("ikd,jkd->kij", unit, unit), rng.integers(40, size=(60, 40)), []
-    for drawn in draws:
-        images, copy = (3 * drawn[:, None] + np.arange(3)).ravel(), np.repeat(range(40), 3)
-        genuine, impostor = np.triu(copy[:, None] == copy, 1), np.triu(images[:, None] // 3 != images // 3, 1)
-        blocks = distances[1::3, images[:, None], images]
-        literal.append(np.mean([eer_and_auc(block[genuine], block[impostor])[0] for block in blocks]))
-    quick = resampled(np.array([np.bincount(drawn, minlength=40) for drawn in draws]))["pip", "eer"]
-    assert np.std(quick - literal) < 0.2 * np.std(literal)
+    pairs = [
+        (i // 3 == j // 3, 1 - np.sum(unit[i] * unit[j], axis=1)) for i, j in combinations(range(72), 2) if j >= 60
+    ]
+    kinds = [np.array([far for same, far in pairs if same == kind]).T for kind in (True, False)]
+    row = figure(compare(before, matched(store, good, "grown"), people(24, 3)), "hand", "auc")
+    assert row["on_new_images"] == pytest.approx(np.mean([eer_and_auc(*each)[1] for each in zip(*kinds, strict=True)]))

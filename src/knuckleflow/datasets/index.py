@@ -14,6 +14,7 @@ from knuckleflow.datasets.layouts import LAYOUTS, SIZES
 from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.predictions import keyed_by_hash, read_predictions
 from knuckleflow.datasets.record import Record
+from knuckleflow.datasets.selection import TRAIT
 from knuckleflow.datasets.splits import assign_splits
 from knuckleflow.datasets.yolo import apply_yolo
 from knuckleflow.errors import InputError
@@ -77,7 +78,10 @@ def index_dataset(dataset: Dataset, memory: Path) -> Index:
     usable = _without_copies(readable)
     left_out += [(record.image, record.problem) for record in records if record.problem]
     rows = [vars(record) | {"boxes": None if record.boxes is None else record.boxes.ravel()} for record in usable]
-    return Index(pa.Table.from_pylist(rows, _SCHEMA), imported, left_out, notes, files_read)
+    table = pa.Table.from_pylist(rows, _SCHEMA)
+    for trait in dict.fromkeys(trait for record in usable for trait in record.traits):
+        table = table.append_column(f"{TRAIT}{trait}", pa.array([each.traits.get(trait, "") for each in usable]))
+    return Index(table, imported, left_out, notes, files_read)
 
 
 def _with_enough(records: list[Record], least: int, notes: list[str]) -> list[Record]:

@@ -18,7 +18,7 @@ FACE = View((78, 70, 172, 195), (84, 112))  # of an LFW image, as the face paper
 def plain(dataset: Dataset, names: ImageNames) -> list[Record]:
     """Any folder. `metadata`, if given, says who is in each image."""
     if dataset.metadata:
-        apply_facts(list(read_rows(dataset.metadata, ("image",))), dataset.metadata, names)
+        apply_facts(list(read_rows(dataset.metadata, ("image",))), dataset.metadata, names, dataset.breakdowns or ())
     return list(names.records.values())
 
 
@@ -44,7 +44,8 @@ def hands_11k(dataset: Dataset, names: ImageNames) -> list[Record]:
         # Spreadsheets drop the official zero padding, and that must not move a subject to the other split.
         subject = row["id"] and row["id"].zfill(7)
         rows.append((place, row | {"image": row["imagename"], "subject": subject, "side": side.strip()}))
-    apply_facts(rows, info, names)
+    usual = [trait for trait in ("skincolor", "gender", "accessories") if rows and trait in rows[0][1]]
+    apply_facts(rows, info, names, usual if dataset.breakdowns is None else dataset.breakdowns)
     for record in names.records.values():
         if record.side is None:
             record.problem = f"no aspect in {info.name}, so it may be a palm"

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,15 +47,19 @@ def choice(place: str, what: str, value: str, choices: Mapping[str, T]) -> T | N
     return choices.get(value.lower())
 
 
-def apply_facts(rows: list[tuple[str, dict[str, str]]], path: Path, names: ImageNames) -> None:
-    """Fill in `subject`, `side` and `split` from the columns of those names. Rows of absent images are skipped."""
+def apply_facts(rows: list[tuple[str, dict[str, str]]], path: Path, names: ImageNames, traits: Sequence[str]) -> None:
+    """Fill in `subject`, `side`, `split` and some `traits` from their columns. Rows of absent images are skipped."""
+    for trait in traits:
+        if rows and trait not in rows[0][1]:
+            raise InputError(f"`breakdowns` in {path}: {unknown('column', trait, rows[0][1])}")
     seen: dict[str, object] = {}
     matched = names.match([row["image"] for _, row in rows], path, complete=False)
     for (place, row), record in zip(rows, matched, strict=True):
         if record:
             side = choice(place, "side", row.get("side", ""), _SIDES)
             facts = (row.get("subject"), side, choice(place, "split", row.get("split", ""), _SPLITS))
-            if seen.setdefault(record.image, facts) != facts:
+            record.traits = {trait: row[trait].casefold() for trait in traits}
+            if seen.setdefault(record.image, (facts, record.traits)) != (facts, record.traits):
                 raise InputError(f"{place}: {record.image} is listed twice, with different values")
             record.subject, record.side, record.split = facts[0] or record.subject, side or record.side, facts[2]
     if not seen:

@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from knuckleflow.datasets.record import Record
@@ -80,3 +81,9 @@ class ImageNames:
                 f"{source.name} names {len(absent)} images that aren't in the folder, such as {absent[0]}"
             )
         return [fit[0] if len(fit) == 1 and not fit[0].problem else None for _, fit in fits]
+
+
+def in_gallery(image: str, pattern: str) -> bool:
+    """Whether a glob covers the end of an image's path, part by part. Letter case doesn't count."""
+    name, glob = name_parts(image), name_parts(pattern)
+    return len(name) >= len(glob) and all(map(fnmatchcase, reversed(name), reversed(glob)))

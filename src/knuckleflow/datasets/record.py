@@ -1,6 +1,6 @@
 """What is known about one image of a dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from knuckleflow.anatomy import Array, Side
 
@@ -17,5 +17,6 @@ class Record:
     side: Side | None = None
     split: str | None = None
     boxes: Array | None = None  # (12, 4), NaN for an unlabelled knuckle
+    traits: dict[str, str] = field(default_factory=dict)  # by metadata column, in lower case
     problem: str = ""
     label_problem: str = ""

@@ -12,9 +12,13 @@ import pyarrow.parquet as pq
 from knuckleflow.anatomy import KNUCKLES, Array
 from knuckleflow.boxes import move_boxes
 from knuckleflow.copies import COPIES
+from knuckleflow.datasets.names import in_gallery
 from knuckleflow.hands.pose import sides
 from knuckleflow.images import Photo
+from knuckleflow.matching.roster import Roster
 from knuckleflow.store.digests import digest
+
+TRAIT = "trait "  # before the name of a metadata column in an index
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,16 @@ class Selection:
         """Each image's subject, with its side if that is known: a person's two hands are two identities."""
         pairs = zip(self.column("subject"), self.column("side"), strict=True)
         return np.array([f"{subject} {side}" if side else subject for subject, side in pairs])
+
+    def roster(self, gallery: str | None) -> Roster:
+        """Whose the images are, with a glob for any gallery."""
+        traits = [name for name in pq.read_schema(self.index).names if name.startswith(TRAIT)]
+        return Roster(
+            self.column("subject").astype(str),
+            self.column("side").astype(str),
+            np.array([in_gallery(image, gallery) for image in self.column("image")]) if gallery else None,
+            {name.removeprefix(TRAIT): self.column(name).astype(str) for name in traits},
+        )
 
     def photos(self) -> list[Photo]:
         """The images as models see them: under M2, left hands are mirrored."""

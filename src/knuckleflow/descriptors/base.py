@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from pydantic import Field
 
 from knuckleflow.anatomy import Array
+from knuckleflow.descriptors.crops import Crop
 from knuckleflow.distances import Distance
 from knuckleflow.errors import InputError
 from knuckleflow.study.settings import Strict
@@ -15,7 +17,7 @@ from knuckleflow.study.settings import Strict
 if TYPE_CHECKING:
     from knuckleflow.hardware import Precision
 
-# Gives float32 (n, length) for n images, each grey (height, width) or RGB (height, width, 3), of 8 or 16 bits.
+# Gives features (n, length) for n images, each grey (height, width) or RGB (height, width, 3), of 8 or 16 bits.
 Describer = Callable[[Sequence[Array]], Array]
 
 
@@ -44,11 +46,13 @@ class Descriptor(Strict, ABC):
     """Importing one must not import torch: a study is checked without it."""
 
     distance: ClassVar[Distance]
+    dtype: ClassVar[str] = "float32"
     uses_gpu: ClassVar[bool] = False
     exact: ClassVar[bool] = True  # whether it gives the same features in every precision
     named: ClassVar[tuple[str, ...]] = ()  # the fields that numbers after its name give, as in `lbp-24-3`
 
     size: int = Field(96, ge=16, le=1024)  # the side of a knuckle's square crop
+    crop: Crop = "upright"
 
     @property
     @abstractmethod
@@ -63,6 +67,10 @@ class Descriptor(Strict, ABC):
     @abstractmethod
     def describer(self, precision: "Precision") -> Describer:
         """Get ready to describe images, on a GPU if it uses one and there is one."""
+
+    def trained(self, folder: Path) -> Self:
+        """The same, with what its own stage has learnt. Most learn nothing."""
+        return self
 
     def check(self) -> None:
         """Raise `InputError` now for what would make `describer` fail."""

@@ -1,19 +1,27 @@
-"""A pretrained network's pooled features, as the knuckle paper takes them from DenseNet201."""
+"""Networks' features: DenseNet201's as the knuckle paper takes them, and those of a network that is fine-tuned."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 from PIL import Image
-from pydantic import Field
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from knuckleflow.anatomy import Array
 from knuckleflow.descriptors.base import Describer, Descriptor
+from knuckleflow.descriptors.crops import Crop
 from knuckleflow.descriptors.grids import check_pixels
+from knuckleflow.errors import InputError
 from knuckleflow.images import eight_bits
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from knuckleflow.hardware import Precision
+
+_DENSENET = "densenet201.tv_in1k"
+WEIGHTS = "model.safetensors"
 
 
 def _square(image: Array, size: int) -> Array:
@@ -21,11 +29,26 @@ def _square(image: Array, size: int) -> Array:
     return np.asarray(Image.fromarray(eight_bits(image)).convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
 
 
+def _describer(network: "nn.Module", size: int, precision: "Precision") -> Describer:
+    import torch
+
+    from knuckleflow import hardware
+
+    network.eval().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    feed = hardware.Batches()
+
+    def describe(images: Sequence[Array]) -> Array:
+        pixels = np.stack([_square(image, size) for image in images])
+        return torch.cat(list(feed.run(network, pixels, precision))).float().cpu().numpy()
+
+    return describe
+
+
 class DenseNet201(Descriptor):
-    """It sees whole images, too, as squares of `size`."""
+    """Its pooled features with ImageNet weights. It sees whole images, too, as squares of `size`."""
 
     distance, uses_gpu, exact = "cosine", True, False
-    backbone: ClassVar[str] = "densenet201.tv_in1k"
+    backbone: ClassVar[str] = _DENSENET
 
     size: int = Field(224, ge=32, le=1024)
 
@@ -39,17 +62,45 @@ class DenseNet201(Descriptor):
         weights_file(self.backbone)
 
     def describer(self, precision: "Precision") -> Describer:
-        import torch
+        from torch import nn
 
-        from knuckleflow import hardware
         from knuckleflow.pretrained import Normalise, pretrained_network
 
-        backbone, feed = pretrained_network(self.backbone, num_classes=0), hardware.Batches()
-        network = torch.nn.Sequential(Normalise(backbone), backbone).eval()
-        network.to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        backbone = pretrained_network(self.backbone, num_classes=0)
+        return _describer(nn.Sequential(Normalise(backbone), backbone), self.size, precision)
 
-        def describe(images: Sequence[Array]) -> Array:
-            pixels = np.stack([_square(image, self.size) for image in images])
-            return torch.cat(list(feed.run(network, pixels, precision))).float().cpu().numpy()
 
-        return describe
+class FineTuned(Descriptor):
+    """Any timm network, trained on the knuckles of the dataset `train_on`."""
+
+    distance, uses_gpu, exact = "cosine", True, False
+
+    train_on: str
+    backbone: str = _DENSENET
+    size: int = Field(224, ge=32, le=1024)
+    crop: Crop = "aligned"
+    steps: PositiveInt = 3000
+    batch_size: int = Field(128, ge=16, le=1024, multiple_of=8)
+    learning_rate: PositiveFloat = 1e-3
+    backbone_rate: PositiveFloat = 3e-4
+    seed: int = Field(0, ge=0)
+    _folder: Path | None = None
+
+    @property
+    def length(self) -> int:
+        return 256
+
+    def trained(self, folder: Path) -> Self:
+        copy = self.model_copy()
+        copy._folder = folder
+        return copy
+
+    def describer(self, precision: "Precision") -> Describer:
+        from safetensors.torch import load_file
+
+        from knuckleflow.descriptors.transfer import Embedder
+
+        if self._folder is None:
+            raise InputError("a fine-tuned network has no weights until a study's `matching` entry trains it")
+        (network := Embedder(self, pretrained=False)).load_state_dict(load_file(self._folder / WEIGHTS))
+        return _describer(network, self.size, precision)

@@ -8,7 +8,7 @@ from torch.nn.functional import interpolate
 from torchvision.ops import Conv2dNormActivation
 
 from knuckleflow.errors import InputError
-from knuckleflow.pretrained import Normalise, check_name, pretrained_network
+from knuckleflow.pretrained import Normalise, check_name, input_options, pretrained_network
 from knuckleflow.study.settings import DetectorSettings
 
 STRIDES = (8, 16, 32)
@@ -21,10 +21,7 @@ class Backbone(nn.Module):
         super().__init__()
         check_name(settings.backbone)
         self.settings, self.strides = settings, strides
-        config = timm.models.get_pretrained_cfg(settings.backbone)
-        self.options: dict[str, Any] = {"features_only": True}
-        if config and config.fixed_input_size:  # Transformers are built for one input size.
-            self.options["img_size"] = settings.size
+        self.options: dict[str, Any] = {"features_only": True} | input_options(settings.backbone, settings.size)
         self.network: Any = timm.create_model(settings.backbone, **self.options)
         info: Any = self.network.feature_info
         reductions = info.reduction()

@@ -23,7 +23,7 @@ _SUPPRESSION_IOU = 0.5
 _BATCH = 8
 _LEAD = 1.0  # A hand is worth a closer look if its candidates' scores add up to this.
 _LEAST_KNUCKLES = 4  # Fewer can't be told from chance, nor their fingers apart.
-_LEAST_SHARE = 0.6  # of the knuckles that would be in the frame, by their scores
+_LEAST_SHARE = 0.73  # of the knuckles that would be in the frame, by their scores: one finger may be hidden
 _LOOKS = 3
 Unreadable = Callable[[Photo, str], None]
 

@@ -42,10 +42,9 @@ def model_digest(folder: Path) -> str:
 
 def save_model(model: "Detector", folder: Path, trained_on: Iterable[str], sides: Iterable[Side] = ("right",)) -> None:
     """Write a model into a folder that exists."""
-    from safetensors.torch import save
+    from knuckleflow.checkpoints import save_weights
 
-    # Written as bytes so that the file gets the usual permissions, and the store's group can read it.
-    (folder / _WEIGHTS).write_bytes(save({name: tensor.contiguous() for name, tensor in model.state_dict().items()}))
+    save_weights(model, folder / _WEIGHTS)
     (folder / _CARD).write_text(
         ModelCard(settings=model.settings, trained_on=sorted(trained_on), sides=sorted(sides)).model_dump_json(indent=1)
     )

@@ -13,6 +13,7 @@ from knuckleflow.hands.pose import TEMPLATES, fit_pose, points, sides
 _MISSHAPEN = 0.35  # root mean square distance from the typical hand, in hand lengths. Real ones reach about 0.3.
 _OTHER_HAND = 4  # knuckles
 _SURE = 0.5
+DOUBTS_OF_WHOSE = _TWO_HANDS, _OTHER_SIDE = "more than one hand", "the side disagrees with the metadata"
 SCHEMA = pa.schema(
     [*((name, pa.string()) for name in ("image", "verdict", "reason", "side", "given_side")), ("knuckles", pa.int8())]
 )
@@ -31,8 +32,8 @@ def verdicts(candidates: pa.Table, chosen: pa.Table, images: Sequence[str], give
     reasons = {
         ("reject", "no hand"): count == 0,
         ("reject", "impossible anatomy"): (misfit > _MISSHAPEN) | ~possible(hands),
-        ("review", "more than one hand"): (apart & (scores >= _SURE)).any(axis=2).sum(axis=1) >= _OTHER_HAND,
-        ("review", "the side disagrees with the metadata"): side.astype(bool) & stated.astype(bool) & (side != stated),
+        ("review", _TWO_HANDS): (apart & (scores >= _SURE)).any(axis=2).sum(axis=1) >= _OTHER_HAND,
+        ("review", _OTHER_SIDE): side.astype(bool) & stated.astype(bool) & (side != stated),
         ("review", "its best boxes were no possible hand"): ~possible(boxes[:, :, 0]),
         ("review", "knuckles are missing"): count < len(KNUCKLES),
         ("review", "low scores"): scores[:, :, 0].mean(axis=1) < _SURE,

@@ -4,6 +4,8 @@ import numpy as np
 
 from knuckleflow.anatomy import Array
 
+FALSE_MATCH_RATES = {"fnmr_100": 0.01, "fnmr_1000": 0.001, "fnmr_10000": 0.0001}  # one in so many
+
 
 def eer_and_auc(genuine: Array, impostor: Array) -> tuple[float, float]:
     """The equal error rate and the area under the ROC curve.
@@ -20,14 +22,23 @@ def eer_and_auc(genuine: Array, impostor: Array) -> tuple[float, float]:
         below, at = np.searchsorted(distances, thresholds, "left"), np.searchsorted(distances, thresholds, "right")
         return np.column_stack([below, at]).ravel() / len(distances)
 
-    return curve_figures(accepted(impostor), accepted(genuine))
+    eer, auc = curve_figures(accepted(impostor), accepted(genuine))
+    return float(eer), float(auc)
 
 
-def curve_figures(false_match: Array, true_match: Array) -> tuple[float, float]:
-    """The EER and AUC of the ROC curve from (0, 0) through some rising operating points to (1, 1)."""
-    false_match, true_match = np.concatenate([[0], false_match, [1]]), np.concatenate([[0], true_match, [1]])
-    eer = np.interp(0, false_match + true_match - 1, false_match)
-    return float(eer), float(np.trapezoid(true_match, false_match))
+def curve_figures(false_match: Array, true_match: Array) -> tuple[Array, Array]:
+    """The EER and AUC of ROC curves from (0, 0) through some rising operating points (..., n) to (1, 1)."""
+    ends = [*[(0, 0)] * (false_match.ndim - 1), (1, 1)]
+    false_match, true_match = (np.pad(each, ends, constant_values=(0, 1)) for each in (false_match, true_match))
+    excess = false_match + true_match - 1
+    crossing = (excess >= 0).argmax(axis=-1, keepdims=True) + np.array([-1, 0])
+    (before, after), (low, high) = (np.take_along_axis(each, crossing, -1).T for each in (excess, false_match))
+    return np.asarray(low + (high - low) * before / (before - after)).T, np.trapezoid(true_match, false_match)
+
+
+def false_non_match(false_match: Array, true_match: Array, rate: float) -> Array:
+    """The false non-match rate at the loosest threshold whose false match rate is at most `rate`. NaN stays."""
+    return np.asarray(1 - (true_match * np.heaviside(rate - false_match, 1)).max(axis=-1))
 
 
 class DistanceCounts:
@@ -51,4 +62,4 @@ class DistanceCounts:
     def eer(self) -> float:
         """As `eer_and_auc` gives it, with the distances in a bin taken as tied."""
         true_match, false_match = self._counts.cumsum(axis=1) / self._counts.sum(axis=1, keepdims=True)
-        return curve_figures(false_match, true_match)[0]
+        return float(curve_figures(false_match, true_match)[0])

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knuckleflow.anatomy import Array
-from knuckleflow.metrics.bootstrap import LEAST_SUBJECTS, paired_margins
+from knuckleflow.metrics.bootstrap import LEAST_SUBJECTS, paired_margins, subject_groups
 from knuckleflow.nights.evidence import Evidence, Figures
 from knuckleflow.study.operation import METRICS
 
@@ -30,15 +30,15 @@ def compare(before: Evidence, after: Evidence, subjects: Array) -> list[dict[str
     shared = np.asarray(earlier.is_valid())
     old, new, added = np.asarray(earlier.drop_null()), np.flatnonzero(shared), np.flatnonzero(~shared)
     owners = pc.coalesce(pa.array(subjects, pa.string()), after.table["image"].combine_chunks()).take(new)
-    groups = np.asarray(owners.dictionary_encode().indices)
-    count = len(np.unique(groups))
+    groups = subject_groups(np.asarray(owners).astype(str))
+    count = len(owners.unique())
 
     was: Figures = before.figures(old) if len(old) else {}
     same = before.table.take(old).equals(after.table.take(new))
     now = was if same or not was else after.figures(new)
     margins = {}
     if now != was and count >= LEAST_SUBJECTS:
-        margins = paired_margins(before.statistic(old, groups), after.statistic(new, groups), count)
+        margins = paired_margins(before.statistic(old, groups), after.statistic(new, groups), groups.max() + 1)
     fresh = after.figures_of_new(added) if len(added) else {}
 
     counts = {"shared_images": len(new), "subjects": count, "new_images": len(added)}

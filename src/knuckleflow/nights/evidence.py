@@ -3,25 +3,29 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from knuckleflow import matching
 from knuckleflow.anatomy import Array
-from knuckleflow.descriptors.stored import feature_array
+from knuckleflow.matching import figures as matching
+from knuckleflow.matching.evaluation import evaluate
+from knuckleflow.matching.records import Finished, checked, roster_of, stored_table
 from knuckleflow.metrics.bootstrap import Statistic
-from knuckleflow.store.parts import find_rows
+from knuckleflow.store.arrays import table_arrays
+from knuckleflow.study.operation import MATCHING_METRICS
 
 Figure = tuple[str, str]  # a joint, region or method, and a metric
 Figures = dict[Figure, float | None]
 
 
 def _figures(rows: Iterable[dict[str, Any]]) -> Figures:
-    return {(row["region"], metric): row[metric] for row in rows for metric in matching.METRICS}
+    return {(row["region"], metric): row[metric] for row in rows for metric in MATCHING_METRICS}
 
 
 @dataclass(frozen=True)
@@ -74,32 +78,30 @@ class TotalsEvidence(Evidence):
 
 
 class MatchingEvidence(Evidence):
-    """The other columns are `subject`, `side`, and the `row` and `digest` of the features in the store.
+    """The other columns say whose each image is and where its features are. The metadata has the `record`."""
 
-    The metadata names the folder of their `parts` and their `distance`, and holds the `figures` on all the images.
-    """
+    @cached_property
+    def record(self) -> Finished:
+        return Finished.model_validate_json(self.table.schema.metadata[b"record"])
 
-    def _hands(self, rows: Array) -> tuple[Array, Array, Array, Any]:
-        keys, folder = list(self.column("row", rows)), self.store / self.table.schema.metadata[b"parts"].decode()
-        held = find_rows(folder, dict(zip(keys, self.column("digest", rows), strict=True)))
-        if len(held.digests) < len(keys):
-            raise FileNotFoundError("its features are no longer in the store")
-        distance = self.table.schema.metadata[b"distance"].decode()
-        return feature_array(held.read(keys)), self.column("subject", rows), self.column("side", rows), distance
+    def _evaluated(self, rows: Array, **changes: Any) -> matching.Figures:
+        images = self.table.take(rows)
+        return evaluate(
+            self.record.templates(self.store, images), replace(roster_of(images), **changes), intervals=False
+        )
 
     def figures(self, rows: Array) -> Figures:
-        whole = len(rows) == len(self.table)
-        found = (
-            json.loads(self.table.schema.metadata[b"figures"])
-            if whole
-            else matching.matching_metrics(*self._hands(rows))
-        )
-        return _figures(found)
+        if len(rows) < len(self.table):
+            return _figures(self._evaluated(rows).rows)
+        return _figures(json.loads(pq.read_schema(checked(self.store, self.record.figures)).metadata[b"rows"]))
 
     def figures_of_new(self, rows: Array) -> Figures:
         """Every pair that has one of the images."""
-        order = np.concatenate([rows, np.setdiff1d(np.arange(len(self.table)), rows)])
-        return _figures(matching.matching_metrics(*self._hands(order), len(rows)))
+        if len(rows) == len(everything := np.arange(len(self.table))):
+            return self.figures(rows)
+        return _figures(self._evaluated(everything, fresh=np.isin(everything, rows)).rows)
 
     def statistic(self, rows: Array, groups: Array) -> Statistic[Figure]:
-        return matching.ResampledMatching(*self._hands(rows), groups)
+        if len(rows) < len(self.table) or (roster_of(self.table).groups[rows] != groups).any():
+            return self._evaluated(rows, grouping=groups).resampled
+        return matching.Resampled(**table_arrays(stored_table(self.store, self.record.figures)))

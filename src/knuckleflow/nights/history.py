@@ -15,6 +15,11 @@ from knuckleflow.store.runs import Run, read_runs
 DONE = ("computed", "cached")
 
 
+def evidence_name(stage: str) -> str:
+    """Where in its folder a run keeps what lies behind a stage's figures."""
+    return f"evidence/{stage}.parquet"
+
+
 def stage_rows(run: Run) -> Rows:
     """A run's stages as far as it got. There are none if it stopped before it knew them."""
     with suppress(OSError, pa.ArrowException):

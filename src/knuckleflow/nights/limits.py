@@ -5,7 +5,7 @@ from typing import Any
 
 from knuckleflow.report.results import Results
 from knuckleflow.report.tables import figure_name
-from knuckleflow.study.operation import METRICS, Limit
+from knuckleflow.study.operation import MATCHING_METRICS, METRICS, Limit
 
 _DROPS = {"worse": "which is more than noise", "too few subjects": "and the subjects are too few to call that noise"}
 _KEYS = {"metric", "dataset", "train", "handedness", "detector", "matcher", "protocol", "descriptor", "grid"}
@@ -19,7 +19,7 @@ def _figures(results: Results, limit: Limit) -> Iterator[dict[str, Any]]:
         if row.get(metric) is not None:  # Keypoints have no IoU, and an unlabelled joint has no figure.
             yield blank | row | {"dataset": row["test"], "part": row["joint"]}
     for row in results.matching:
-        if metric in row:
+        if metric in MATCHING_METRICS:
             yield blank | row | {"part": row["region"]}
     for row in results.identification:
         # Its EER is not compared between nights, so a drop alone would never be found.

@@ -53,6 +53,36 @@ def curves(caption: str, across: str, up: str, lines: Mapping[str, Mapping[int, 
     return chart
 
 
+def det_curves(caption: str, lines: Mapping[str, Sequence[Sequence[float]]]) -> Chart:
+    """False non-match against false match rates, on the scale of normal deviates. A rate of 0 is at the bottom."""
+    from scipy.special import ndtri
+
+    ticks = np.array([0.001, 0.01, 0.1, 1, 5, 20, 50])
+    with _drawing(caption, 3.9, 3.6) as (chart, figure):
+        axes = figure.subplots(subplot_kw={"xlabel": "False match rate %", "ylabel": "False non-match rate %"})
+        for name, rates in lines.items():
+            axes.step(*ndtri(np.clip(rates, [[1e-6], [1.1e-5]], 0.999)), where="post", label=name)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_ticks(ndtri(ticks / 100), [f"{tick:g}" for tick in ticks])
+        axes.set(xlim=ndtri([1e-5, 0.6]), ylim=ndtri([1e-5, 0.6]))
+        axes.grid(alpha=0.3)
+        axes.legend(fontsize=8)
+    return chart
+
+
+def tippett_plot(caption: str, lines: Mapping[str, Sequence[Sequence[float]]]) -> Chart:
+    """For some log10 ratios, the shares of genuine and of impostor pairs whose ratio is greater."""
+    with _drawing(caption, 3.9, 3.6) as (chart, figure):
+        axes = figure.subplots(subplot_kw={"xlabel": "log10 likelihood ratio", "ylabel": "Pairs above it %"})
+        for name, (log_ratios, genuine, impostor) in lines.items():
+            (line,) = axes.step(log_ratios, 100 * np.array(genuine), where="post", label=name)
+            axes.step(log_ratios, 100 * np.array(impostor), "--", where="post", color=line.get_color())
+        axes.axvline(0, color="grey", linewidth=0.8)
+        axes.grid(alpha=0.3)
+        axes.legend(fontsize=8)
+    return chart
+
+
 def confusion_matrix(caption: str, truth: Sequence[str], answers: Sequence[str]) -> Chart:
     """Each true identity's answers, shaded by their share. Of very many identities, those most often mistaken."""
     pairs, names = Counter(zip(truth, answers, strict=True)), sorted({*truth, *answers})

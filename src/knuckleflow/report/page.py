@@ -12,6 +12,14 @@ from knuckleflow.report.results import Results, Rows
 from knuckleflow.report.tables import sections
 
 
+def render(template: str, **values: Any) -> str:
+    """Fill one of this folder's templates. Text is escaped."""
+    environment = Environment(
+        loader=PackageLoader("knuckleflow.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    return environment.get_template(template).render(**values)
+
+
 def render_page(
     title: str,
     detail: str,
@@ -22,10 +30,8 @@ def render_page(
     charts: Mapping[Any, list[Chart]],
 ) -> str:
     """Render a run. `overlays` and `charts` are keyed like the sections that they belong to."""
-    environment = Environment(
-        loader=PackageLoader("knuckleflow.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    return environment.get_template("page.html").render(
+    return render(
+        "page.html",
         title=title,
         detail=detail,
         results=results,

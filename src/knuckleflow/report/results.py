@@ -16,6 +16,8 @@ def _schema(*groups: tuple[pa.DataType, str]) -> pa.Schema:
     return pa.schema([(name, kind) for kind, names in groups for name in names.split()])
 
 
+_MATCHED = "dataset train handedness detector matcher protocol gallery"
+_RATES = "eer auc fta fnmr_100 fnmr_1000 fnmr_10000"
 _SCHEMAS = {
     "stages": _schema(
         (pa.string(), "stage state"),
@@ -32,10 +34,18 @@ _SCHEMAS = {
         (pa.bool_(), "train_model_labelled test_model_labelled"),
     ),
     "matching": _schema(
-        (pa.string(), "dataset train handedness detector matcher region"),
-        (pa.float64(), "eer auc fta"),
-        (pa.int64(), "images genuine impostor"),
+        (pa.string(), f"{_MATCHED} region"),
+        (pa.float64(), f"{_RATES} rank1 cllr min_cllr"),
+        (pa.int64(), "images subjects genuine impostor"),
         (pa.bool_(), "train_model_labelled"),
+        (pa.float64(), " ".join(f"{name}_low {name}_high" for name in f"{_RATES} rank1 cllr".split())),
+        (pa.list_(pa.float64()), "cmc"),
+        (pa.list_(pa.list_(pa.float64())), "det tippett"),
+    ),
+    "breakdowns": _schema(
+        (pa.string(), f"{_MATCHED} by value region"),
+        (pa.float64(), _RATES),
+        (pa.int64(), "images subjects genuine impostor"),
     ),
     "identification": _schema(
         (pa.string(), "dataset protocol gallery descriptor"),
@@ -84,6 +94,7 @@ class Results:
     left_out: Rows = field(default_factory=list)
     changes: Rows = field(default_factory=list)
     robustness: Rows = field(default_factory=list)
+    breakdowns: Rows = field(default_factory=list)
 
     @property
     def missing(self) -> Rows:

@@ -7,6 +7,7 @@ from math import inf
 from typing import Any
 
 from knuckleflow.anatomy import PAPER_WORDS
+from knuckleflow.metrics.verification import FALSE_MATCH_RATES
 from knuckleflow.report.results import Results, Rows
 
 _METRICS = {
@@ -21,7 +22,13 @@ _METRICS = {
     "accuracy": "Accuracy %",
     "rank1": "Rank-1 %",
     "length": "Length",
+    "cllr": "Cllr",
+    "min_cllr": "Minimum Cllr",
+    "fnmr_100": "FNMR % at FMR 1%",
+    "fnmr_1000": "at 0.1%",
+    "fnmr_10000": "at 0.01%",
 }
+MATCHING_KEY = ("dataset", "matcher", "train", "handedness", "protocol")
 _REGIONS = PAPER_WORDS | {"hand": "hand", "fused": "fused"}
 
 
@@ -59,11 +66,9 @@ def figure_text(metric: str, value: float | None, sign: str = "") -> str:
         return "-"
     if metric == "length":
         return str(value)
-    return (
-        f"{value:{sign}.3f}"
-        if metric == "mean_iou"
-        else f"{100 * value:{sign}.{2 if metric in ('eer', 'auc') else 1}f}"
-    )
+    if metric in ("mean_iou", "cllr", "min_cllr"):
+        return f"{value:{sign}.3f}"
+    return f"{100 * value:{sign}.{2 if metric.startswith(('eer', 'auc', 'fnmr')) else 1}f}"
 
 
 def _table(
@@ -93,6 +98,54 @@ def _training(row: Mapping[str, Any]) -> str:
         if row["train"]
         else f", {row['handedness'].upper()}"
     )
+
+
+def _intervals(rows: Rows) -> Table:
+    shown, cells = [("eer", "hand"), ("eer", "fused"), ("rank1", "fused"), ("cllr", "fused")], {}
+    for (detector,), own in grouped(rows, "detector").items():
+        regions = {row["region"]: row for row in own}
+        ends = [
+            [figure_text(name, regions[region][f"{name}_{end}"]) for end in ("low", "high")] for name, region in shown
+        ]
+        if any(low != "-" for low, _ in ends):
+            cells[detector] = [low if low == "-" else f"{low} to {high}" for low, high in ends]
+    return Table("95% intervals", {"EER %": ["hand", "fused"], "Rank-1 %": ["fused"], "Cllr": ["fused"]}, cells)
+
+
+def _breakdown(detector: str, rows: Rows) -> Table:
+    counts, cells = ("images", "subjects", "genuine", "impostor"), {}
+    for (trait, value), own in grouped(rows, "by", "value").items():
+        hand, fused = (row for row in own if row["region"] in ("hand", "fused"))
+        figures = [figure_text("eer", hand["eer"]), figure_text("eer", fused["eer"]), figure_text("fta", hand["fta"])]
+        cells[f"{trait}: {value}"] = [*(str(fused[name]) for name in counts), *figures]
+    groups = {"Count": [*counts], "EER %": ["hand", "fused"], "FTA %": ["hand"]}
+    return Table(f"Within groups, {detector}", groups, cells, "group")
+
+
+def _matching(results: Results) -> Iterator[Section]:
+    breakdowns, both, fused = (
+        grouped(results.breakdowns, *MATCHING_KEY),
+        {"hand": "hand", "fused": "fused"},
+        {"fused": "fused"},
+    )
+    for key, rows in grouped(results.matching, *MATCHING_KEY).items():
+        (dataset, matcher, _, _, protocol), first = key, rows[0]
+        pairs = f"those that match {first['gallery']} against the others" if first["gallery"] else "all against all"
+        tables = [
+            _table("Equal error rate (Table 8)", rows, "region", {"eer": _REGIONS, "fta": {"hand": "hand"}}),
+            _table("Area under the ROC curve (Table 9)", rows, "region", {"auc": _REGIONS}),
+            _table("Operating points", rows, "region", dict.fromkeys(FALSE_MATCH_RATES, both)),
+            _table("Ranks and likelihood ratios", rows, "region", dict.fromkeys(("rank1", "cllr", "min_cllr"), fused)),
+            _intervals(rows),
+            *(_breakdown(detector, own) for (detector,), own in grouped(breakdowns[key], "detector").items()),
+        ]
+        yield Section(
+            f"Matching on {dataset} by {matcher}{_training(first)}" + f", {protocol}" * bool(protocol),
+            f"{first['images']} images of {first['subjects']} subjects, {pairs}. "
+            "FTA is the share of knuckles that were not found. A figure is left out where it has too few pairs.",
+            [table for table in tables if table.rows],
+            key,
+        )
 
 
 def _grid(row: Mapping[str, Any]) -> str:
@@ -140,7 +193,8 @@ def source_name(row: Mapping[str, Any]) -> str:
         return f"{descriptor_name(row)} on {row['dataset']}" + f" ({row['protocol']})" * bool(row["protocol"])
     matcher = f" with {row['matcher']}" if row["matcher"] else ""
     training = f"trained on {row['train']}, " if row["train"] else ""
-    return f"{row['detector']}{matcher} on {row['dataset']} ({training}{row['handedness'].upper()})"
+    protocol = f", {row['protocol']}" if row["protocol"] else ""
+    return f"{row['detector']}{matcher} on {row['dataset']} ({training}{row['handedness'].upper()}{protocol})"
 
 
 def metric_name(row: Mapping[str, Any]) -> str:
@@ -174,13 +228,5 @@ def sections(results: Results) -> Iterator[Section]:
             key,
         )
     yield from _robustness(results)
-    for (dataset, matcher, *_), rows in grouped(results.matching, "dataset", "matcher", "train", "handedness").items():
-        yield Section(
-            f"Matching on {dataset} by {matcher}{_training(rows[0])}",
-            f"{rows[0]['images']} images, all against all. FTA is the share of knuckles that were not found.",
-            [
-                _table("Equal error rate (Table 8)", rows, "region", {"eer": _REGIONS, "fta": {"hand": "hand"}}),
-                _table("Area under the ROC curve (Table 9)", rows, "region", {"auc": _REGIONS}),
-            ],
-        )
+    yield from _matching(results)
     yield from _identification(results)

@@ -6,7 +6,8 @@ checked alone. Of the copies of a row, the one forced last wins, and otherwise t
 
 import json
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,17 +37,37 @@ class Held:
     """Stored rows: the digest of each, and the parts that hold them. Parts written later don't change what is read."""
 
     digests: Mapping[str, str]
-    files: Sequence[Path]
+    places: Mapping[str, Path]
+
+    @property
+    def files(self) -> list[Path]:
+        return list(dict.fromkeys(self.places.values()))
+
+    def only(self, rows: Collection[str]) -> "Held":
+        return Held({row: self.digests[row] for row in rows}, {row: self.places[row] for row in rows})
+
+    def each(self, rows: Sequence[str]) -> Iterator[tuple[list[int], Iterator[pa.Scalar]]]:
+        """Part by part, some positions in `rows` and their values."""
+        for places, values, found in self._parts(rows):
+            yield places, map(values.__getitem__, found.to_pylist())
 
     def read(self, rows: Sequence[str]) -> pa.ChunkedArray:
-        """The values of `rows`, in that order, each from one part only."""
-        tables = []
-        for path in self.files:
+        """The values of `rows`, in that order."""
+        order, chunks = [], []
+        for places, values, found in self._parts(rows):
+            order += places
+            chunks += values.take(found).chunks
+        return pa.chunked_array(chunks).take(pc.sort_indices(order))
+
+    def _parts(self, rows: Sequence[str]) -> Iterator[tuple[list[int], pa.ChunkedArray, pa.Array]]:
+        wanted = defaultdict(list)
+        for place, row in enumerate(rows):
+            wanted[self.places[row]].append(place)
+        for path, places in wanted.items():
             if damage := part_damage(path):
                 raise FileNotFoundError(f"{path} {damage}; run the study again")
-            tables.append(pq.ParquetFile(path).read())
-        table, wanted = pa.concat_tables(tables), pa.array([row + self.digests[row] for row in rows], pa.string())
-        return table["value"].take(pc.index_in(wanted, pc.binary_join_element_wise(table["row"], table["digest"], "")))
+            table = pq.ParquetFile(path).read()
+            yield places, table["value"], pc.index_in([rows[place] for place in places], table["row"])
 
 
 def find_rows(folder: Path, rows: Mapping[str, str | None], forced: int = 0) -> Held:
@@ -55,7 +76,7 @@ def find_rows(folder: Path, rows: Mapping[str, str | None], forced: int = 0) -> 
     Parts from before the time `forced` don't count.
     """
     mark_used(folder)
-    lacking, digests, files = set(rows), {}, []
+    lacking, digests, places = set(rows), {}, {}
     for path in sorted(folder.glob(PART_NAMES), key=lambda path: (-_forced(path), path.name)):
         if not lacking or _forced(path) < forced:
             break
@@ -66,8 +87,8 @@ def find_rows(folder: Path, rows: Mapping[str, str | None], forced: int = 0) -> 
             if found and not part_damage(path):
                 digests.update(found)
                 lacking.difference_update(found)
-                files.append(path)
-    return Held(digests, files)
+                places.update(dict.fromkeys(found, path))
+    return Held(digests, places)
 
 
 @dataclass(frozen=True)
@@ -91,7 +112,8 @@ class Parts:
             {"row": pa.array(rows, pa.string()), "digest": pa.array(digests, pa.string()), "value": values}
         )
         sink = pa.BufferOutputStream()
-        pq.write_table(table.replace_schema_metadata({"manifest": json.dumps(self.identity.manifest(device))}), sink)
+        table = table.replace_schema_metadata({"manifest": json.dumps(self.identity.manifest(device))})
+        pq.write_table(table, sink, compression="none")  # Features and hashes hardly compress, and are read often.
         data = sink.getvalue().to_pybytes()
         with replacing(self.folder / f"{self.forced}-{time.time_ns()}-{digest(data)}.parquet") as temporary:
             temporary.write_bytes(data)

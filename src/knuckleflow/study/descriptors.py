@@ -24,6 +24,11 @@ class DescriptorEntry(Strict):
         """Its rows and columns of sub-images, if it has one grid."""
         return getattr(self.settings, "grid", None)
 
+    @property
+    def train_on(self) -> str | None:
+        """The dataset that it is fine-tuned on, if it is."""
+        return getattr(self.settings, "train_on", None)
+
     def on_grids(self, grids: list[tuple[int, int]]) -> list[Self]:
         """One entry for each grid. It stays as it is without any, if it takes none, or if it gives its own."""
         if not grids or not self.grid or "grid" in self.settings.model_fields_set:

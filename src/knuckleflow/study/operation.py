@@ -13,6 +13,7 @@ _SPAN = r"(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|d
 # 1 where more is better, and -1 where less is.
 METRICS = {"suitable": 1, "mean_iou": 1, "fbb": 1, "hbb": 1, "qbb": 1, "eer": -1, "auc": 1, "fta": -1}
 METRICS |= {"accuracy": 1, "rank1": 1}
+MATCHING_METRICS = ("eer", "auc", "fta")  # those that nights are compared on
 
 
 def seconds(duration: Any) -> float:
@@ -94,6 +95,10 @@ class Limit(Strict):
     ceiling: Rate | None = None
     drop: Rate | None = None
 
+    def check_for_identification(self) -> None:
+        if self.metric == "eer" and self.drop is not None:
+            raise ValueError("identification's eer is not compared between nights; give it only a `ceiling`")
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         bound, wrong = ("floor", "ceiling") if METRICS[self.metric] > 0 else ("ceiling", "floor")
@@ -101,12 +106,8 @@ class Limit(Strict):
             raise ValueError(f"a {wrong} on {self.metric} would fail its best results; give a `{bound}`")
         if getattr(self, bound) is None and self.drop is None:
             raise ValueError(f"a limit on {self.metric} needs a `{bound}` or a `drop`")
-        if (
-            self.metric == "eer"
-            and self.drop is not None
-            and (self.protocol or self.descriptor or self.grid or self.method)
-        ):
-            raise ValueError("identification's eer is not compared between nights; give it only a `ceiling`")
+        if self.descriptor or self.grid or self.method:
+            self.check_for_identification()
         if sum(part is not None for part in (self.joint, self.region, self.method)) > 1:
             raise ValueError("give only one of `joint`, `region` and `method`")
         return self

@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    StringConstraints,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from knuckleflow import registry
 from knuckleflow.anatomy import Side
@@ -25,8 +33,7 @@ from knuckleflow.study.settings import (
     Strict,
 )
 
-FUSION = "wbf"
-
+FUSION, COMBINED = "wbf", "combined"  # of detectors, and of matchers
 
 Names = Annotated[list[str], ONE_OR_MORE, Field(min_length=1)]
 Descriptors = Annotated[list[DescriptorEntry], Field(min_length=1)]
@@ -51,6 +58,9 @@ class Dataset(Strict):
     min_images: PositiveInt = 1
     resize: Size | None = None
     metadata: ExistingPath | None = None
+    breakdowns: (
+        Annotated[list[Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]], ONE_OR_MORE] | None
+    ) = None
     boxes: ExistingPath | None = None
     boxes_from: Name | None = None
     model_labelled: bool = False
@@ -67,6 +77,8 @@ class Dataset(Strict):
     def _check_boxes(self) -> Self:
         if self.boxes_from and (self.boxes or not self.keypoints):
             raise ValueError("`boxes_from` names one of the dataset's `keypoints`, and takes the place of `boxes`")
+        if self.breakdowns and not (self.metadata or self.layout == "11k"):
+            raise ValueError("`breakdowns` names columns of `metadata`, which is not given")
         _check_known("name in keypoints", [self.boxes_from], self.keypoints)
         return self
 
@@ -99,13 +111,18 @@ class Matching(Strict):
     """Tables 8 and 9: the knuckles that the detectors find, compared all against all."""
 
     datasets: Names
+    name: Name | None = None
     train: Training = ()
     handedness: Handednesses = Field(default=["m2"])
     matchers: Descriptors
+    gallery: str | None = Field(None, min_length=1)
+    combine: bool = True
 
     @model_validator(mode="after")
     def _check_crops(self) -> Self:
         for each in self.matchers:
+            if each.name == COMBINED:
+                raise ValueError(f"'{COMBINED}' is the fusion of the matchers; give this one another `name`")
             if each.settings.size < (least := max(each.settings.smallest)):
                 raise ValueError(f"the window and grid of {each.name} need crops of {least} pixels; raise its `size`")
         return self
@@ -123,6 +140,15 @@ class Identification(Strict):
     neighbours: int = Field(5, ge=1, le=100)
     splits: int = Field(5, ge=1, le=100)
     seed: int = Field(0, ge=0, lt=2**32)
+
+    @model_validator(mode="after")
+    def _check_descriptors(self) -> Self:
+        for each in self.descriptors:
+            if each.train_on:
+                raise ValueError(f"{each.name} is fine-tuned on knuckles, so it can only be one of `matchers`")
+            if each.settings.distance == "crease" and "svm" in self.methods:
+                raise ValueError(f"an SVM can't register the templates of {each.name}; give it an entry with `knn`")
+        return self
 
     @property
     def protocol(self) -> tuple[object, ...]:
@@ -201,6 +227,7 @@ class Study(Strict):
         """Those that some entry reads."""
         used = {name for entry in self.localisation for name in (*entry.train, *entry.test)}
         used |= {name for entry in self.matching for name in (*entry.train, *entry.datasets)}
+        used |= {each.train_on for entry in self.matching for each in entry.matchers if each.train_on}
         used |= {entry.dataset for entry in self.identification}
         return {name: dataset for name, dataset in self.datasets.items() if name in used}
 
@@ -232,8 +259,11 @@ class Study(Strict):
             trains = ["+".join(entry.train) for entries in (self.localisation, self.matching) for entry in entries]
             _check_known("train in limits", [limit.train], trains)
             _check_known("detector in limits", [limit.detector], [FUSION, *detectors, *imported, *keypoints])
-            _check_known("matcher in limits", [limit.matcher], [each.name for each in matchers])
-            _check_known("protocol in limits", [limit.protocol], [each.name or "" for each in self.identification])
+            _check_known("matcher in limits", [limit.matcher], [COMBINED, *(each.name for each in matchers)])
+            protocols = [entry.name or "" for entries in (self.identification, self.matching) for entry in entries]
+            _check_known("protocol in limits", [limit.protocol], protocols)
+            if limit.protocol and limit.protocol not in [entry.name for entry in self.matching]:
+                limit.check_for_identification()
             _check_known("descriptor in limits", [limit.descriptor], [each.name for each in descriptors])
         return self
 
@@ -251,6 +281,9 @@ class Study(Strict):
                 )
         uses = [(entry.train, name, True) for entry in self.localisation for name in entry.test]
         uses += [(entry.train, name, False) for entry in self.matching for name in entry.datasets]
+        uses += [
+            (entry.train, each.train_on, False) for entry in self.matching for each in entry.matchers if each.train_on
+        ]
         for train, name, scored in uses:
             _check_known("dataset", (*train, name), self.datasets)
             for labelled in (*train, name if scored else None):

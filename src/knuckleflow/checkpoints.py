@@ -1,4 +1,4 @@
-"""A training run's state, as one safetensors file."""
+"""A model's weights, or a training run's whole state, as one safetensors file."""
 
 import logging
 from pathlib import Path
@@ -6,11 +6,17 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from safetensors.torch import save as serialise
 from torch import nn
 
 from knuckleflow.store.atomic import replacing
 
 logger = logging.getLogger(__name__)
+
+
+def save_weights(model: nn.Module, path: Path) -> None:
+    """Written as bytes so that the file gets the usual permissions, and the store's group can read it."""
+    path.write_bytes(serialise({name: tensor.contiguous() for name, tensor in model.state_dict().items()}))
 
 
 def save(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, losses: list[float]) -> None:
