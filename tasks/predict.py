@@ -60,7 +60,7 @@ class Predict(Stage):
             images = images.with_sides(answers(finder.read(), images.hashes()))
             images = images[images.has("side")]
         inputs = {"model": model.digest, "code": self.machine.code_digest(read_card(model.path).settings.architecture)}
-        identity = Identity(self.kind, 1, {"precision": self.machine.precision}, inputs)
+        identity = Identity(self.kind, 2, {"precision": self.machine.precision}, inputs)
         return plan_rows(
             self.store.parts(identity),
             {photo.key: photo for photo in images.photos()},

@@ -8,12 +8,13 @@ from knuckleflow.boxes import answers, box_table, iou, move_boxes
 from knuckleflow.detectors.anchors import cluster_anchors
 from knuckleflow.detectors.backbone import Backbone
 from knuckleflow.detectors.base import Detections, Detector, check_detector, detector_class
-from knuckleflow.detectors.inference import predict
+from knuckleflow.detectors.inference import Candidates, _one_after_another, predict
 from knuckleflow.detectors.inputs import augment, rotation_for
 from knuckleflow.detectors.saved import load_model, save_model
 from knuckleflow.detectors.scenes import Example, scene
 from knuckleflow.detectors.training import train
 from knuckleflow.errors import InputError
+from knuckleflow.hands.pose import TEMPLATES
 from knuckleflow.hardware import to_batch
 from knuckleflow.images import Photo
 from knuckleflow.learning import TrainingDiverged
@@ -192,3 +193,14 @@ def test_only_hands_in_all_directions_get_the_full_circle(hands):
 def test_anchors_are_the_centres_of_clear_clusters():
     sizes = np.repeat([[40.0, 20], [10, 12]], 50, axis=0) + np.random.default_rng(0).normal(0, 0.5, (100, 2))
     np.testing.assert_allclose(cluster_anchors(sizes, 2), [[10, 12], [40, 20]], atol=0.3)
+
+
+def test_the_surer_reading_of_a_hand_wins_and_the_larger_of_two_hands():
+    def hand(centre, length, score, left=0):
+        places = centre + length * TEMPLATES[left]
+        boxes = np.column_stack([places.real, places.imag] * 2) + length * np.array([-0.1, -0.1, 0.1, 0.1])
+        return Candidates(np.arange(12), boxes, np.full(12, score, np.float32))
+
+    sure, mirrored, other = hand(500, 100, 0.99), hand(510, 120, 0.8, left=1), hand(900, 120, 0.9)
+    np.testing.assert_array_equal(_one_after_another([mirrored, sure]).boxes, sure.boxes)
+    np.testing.assert_array_equal(_one_after_another([sure, other]).boxes, np.vstack([other.boxes, sure.boxes]))

@@ -18,7 +18,7 @@ SPANS = np.array([[0.42, 0.62], [0.2, 0.42], [0.16, 0.32]])
 
 def _upright(pixels: Array, boxes: Array, size: int) -> tuple[list[Array], Array]:
     boxes = boxes.clip(0, np.tile(pixels.shape[1::-1], 2))
-    found, image = (boxes[:, 2:] - boxes[:, :2] >= 1).all(axis=1), Image.fromarray(pixels)
+    found, image = np.asarray((boxes[:, 2:] - boxes[:, :2] >= 1).all(axis=1)), Image.fromarray(pixels)
     crops = [image.resize((size, size), Image.Resampling.BILINEAR, box=tuple(box)) for box in boxes[found]]
     return [*map(np.asarray, crops)], found
 

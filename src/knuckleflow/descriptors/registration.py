@@ -25,9 +25,11 @@ def _starts(cells: int, reach: int) -> Array:
 _TOPS, _LEFTS = _starts(ROWS, _ALONG), _starts(COLUMNS, _ACROSS)
 
 
-@intrinsic
-def _ones(_: Any, word: Any) -> Any:
+def _count_ones(_: Any, word: Any) -> Any:
     return uint64(uint64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+_ones: Any = intrinsic(_count_ones)
 
 
 @njit(cache=True, nogil=True)

@@ -28,7 +28,7 @@ class Embedder(nn.Sequential):
     """A backbone's pooled features, centred and projected."""
 
     def __init__(self, settings: FineTuned, *, pretrained: bool) -> None:
-        options = input_options(settings.backbone, settings.size) | {"num_classes": 0}
+        options: dict[str, Any] = input_options(settings.backbone, settings.size) | {"num_classes": 0}
         backbone: Any = (pretrained_network if pretrained else timm.create_model)(settings.backbone, **options)
         width = backbone.head_hidden_size
         super().__init__(Normalise(backbone), backbone, nn.BatchNorm1d(width), nn.Linear(width, settings.length, False))
@@ -44,7 +44,7 @@ class Embedder(nn.Sequential):
 
 def _varied(crop: Array, rng: np.random.Generator) -> Array:
     size = len(crop)
-    matrix = cv2.getRotationMatrix2D((size / 2, size / 2), rng.normal(0, 4), np.exp(rng.normal(0, 0.05)))
+    matrix: Array = cv2.getRotationMatrix2D((size / 2, size / 2), rng.normal(0, 4), np.exp(rng.normal(0, 0.05)))
     matrix[:, 2] += rng.normal(0, 0.04 * size, 2)
     return recolour(warp(crop, matrix, (size, size), border=None), rng)
 

@@ -94,13 +94,11 @@ def _is_hand(found: Candidates, frame: tuple[int, int]) -> bool:
 
 
 def _one_after_another(hands: list[Candidates]) -> Candidates:
-    """The first hand, and as its runners-up the same knuckles of another hand, if that lies apart from it."""
-    hands = sorted(
-        hands,
-        key=lambda hand: (-len(hand.scores), -float(np.prod(hand.boxes[:, 2:] - hand.boxes[:, :2], axis=1).sum())),
-    )
+    """Of two readings of one hand, the surer. Of two hands, the fuller and larger, with the other's as runners-up."""
+    hands = sorted(hands, key=lambda hand: -hand.scores.sum())
     if len(hands) < 2 or np.median(abs(_pose_of(hands[0]).upright(points(hands[1].boxes)))) < 1:
         return hands[0] if hands else _NOTHING
+    hands.sort(key=lambda hand: (-len(hand.scores), -abs(_pose_of(hand).turn)))
     ceilings = np.zeros(len(KNUCKLES), np.float32)
     ceilings[hands[0].knuckles] = 0.999 * hands[0].scores
     other = hands[1]._replace(scores=np.minimum(hands[1].scores, ceilings[hands[1].knuckles]))

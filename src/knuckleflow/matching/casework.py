@@ -59,10 +59,10 @@ class Comparison:
         lines = [] if self.score is None else [f"Score: {self.score:.2f}, on {len(self.knuckles)} knuckles."]
         if self.ratio is None or self.bounds is None:
             return [*lines, f"No likelihood ratio: {self.refusal}."]
-        odds = float(f"{max(self.ratio, 1 / self.ratio):.2g}")
+        odds = float(f"{max(self.ratio, 1 / self.ratio):.3g}")
         kinds = ("one hand", "the hands of two people")[:: 1 if self.ratio >= 1 else -1]
         lines.append(
-            f"Likelihood ratio: {float(f'{self.ratio:.2g}'):,.10g}. "
+            f"Likelihood ratio: {float(f'{self.ratio:.3g}'):,.10g}. "
             f"Such likeness is about {odds:,.10g} times as probable with {kinds[0]} as with {kinds[1]}."
         )
         lines += ["That is the furthest from 1 that this population can support."] * (self.ratio in self.bounds)

@@ -14,10 +14,10 @@ from knuckleflow.store.digests import digest
 FOLDS = 5
 # Each two folds are left out of one model's fit. `MODELS[a, b]` is the model that scores a pair from folds a and b.
 LEFT_OUT = list(combinations(range(FOLDS), 2))
-MODELS = np.array(
-    [LEFT_OUT.index(tuple(sorted((a, b if a != b else (a + 1) % FOLDS)))) for a, b in product(range(FOLDS), repeat=2)],
-    np.int8,
-).reshape(FOLDS, FOLDS)
+MODELS = np.zeros((FOLDS, FOLDS), np.int8)
+MODELS[np.triu_indices(FOLDS, 1)] = range(len(LEFT_OUT))
+MODELS += MODELS.T
+np.fill_diagonal(MODELS, np.roll(MODELS, -1, axis=1).diagonal())  # A pair within a fold leaves out the next as well.
 MOST_GENUINE, MOST_OF_A_HAND, MOST_VALUES = 5_000_000, 1000, 100
 Tile = tuple[Array, Array]  # the positions of its rows' images, and of its columns'
 
@@ -70,7 +70,7 @@ class Roster:
     @cached_property
     def folds(self) -> Array:
         """People are dealt round in the order of their names' hashes, those with genuine pairs first."""
-        order = np.lexsort(([digest(str(name)) for name in np.unique(self.subjects)], ~self.paired))
+        order = np.lexsort((np.array([digest(str(name)) for name in np.unique(self.subjects)]), ~self.paired))
         return np.asarray(np.argsort(order) % FOLDS)[self.people]
 
     @cached_property
@@ -114,6 +114,7 @@ class Roster:
     def tiles(self, size: int) -> list[Tile]:
         """Pairs of blocks that hold every impostor pair, row by row."""
         if self.gallery is not None:
-            return list(product(*(self.blocks(size, np.flatnonzero(mask)) for mask in (~self.gallery, self.gallery))))
+            probes, enrolled = (self.blocks(size, np.flatnonzero(mask)) for mask in (~self.gallery, self.gallery))
+            return list(product(probes, enrolled))
         blocks = self.blocks(size)
         return [(rows, columns) for number, rows in enumerate(blocks) for columns in blocks[number:]]

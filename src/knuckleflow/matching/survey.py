@@ -93,7 +93,8 @@ def survey(
 ) -> Survey:
     """Read each block once. Every pair is weighed by a fit on other people than its own."""
     everyone, present = replace(roster, fresh=None), np.zeros((len(KNUCKLES), len(roster)), bool)
-    found, sample, sampled = [], [], _sampled(roster)
+    found: list[tuple[Array, Array]] = []
+    sample, sampled = [], _sampled(roster)
     for number, images in enumerate(blocks := roster.blocks(block_size(matchers)), start=1):
         block = Block.read(matchers, images)
         present[:, images], chosen = block.present, np.flatnonzero(np.isin(images, sampled))
