@@ -15,11 +15,11 @@ demo: $(INSTALLED)
 	$(BIN)/knuckleflow demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --ignore tests/faults
+	$(BIN)/pytest --ignore tests/faults --ignore tests/trained
 
 # Needs Chromium, PostgreSQL, OpenSSL, ShellCheck and Docker Compose; tests skip where theirs is missing.
 test-faults: $(INSTALLED)
-	$(BIN)/pytest tests/faults
+	$(BIN)/pytest tests/faults tests/trained
 
 # mypy and import-linter can't follow the mapping of flows/, tasks/ and infra/, so they read an installed tree.
 lint: $(INSTALLED)
@@ -34,3 +34,4 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/fusion.py
 	$(BIN)/python benchmarks/descriptors.py
+	$(BIN)/python benchmarks/matching.py

@@ -104,8 +104,8 @@ def test_fine_tuning_learns(drawn, tmp_path):
     folder = drawn / "scans"
     dataset = Dataset(images=folder / "images", boxes=folder / "labels", metadata=folder / "metadata.csv")
     images = index("scans", dataset, Store.open(tmp_path)).images
-    given = {"name": "finetuned", "train_on": "scans", "backbone": "resnet18.a1_in1k", "steps": 40, "batch_size": 32}
-    settings = descriptor_entry(given | {"backbone_rate": 1e-3}, "smoke").settings
+    given = {"name": "finetuned", "train_on": "scans", "backbone": "mobilenetv3_large_100.ra_in1k", "steps": 50}
+    settings = descriptor_entry(given, "light").settings
     _, losses = fine_tune(settings, images.photos(), images.truth(), images.identities())
     assert np.mean(losses[-8:]) < 0.8 * np.mean(losses[:8])
 

@@ -18,20 +18,22 @@ from knuckleflow.detectors.inputs import recolour, warp
 from knuckleflow.errors import InputError
 from knuckleflow.images import Photo
 from knuckleflow.learning import Schedule, learn
-from knuckleflow.pretrained import Normalise, input_options, pretrained_network
+from knuckleflow.pretrained import input_options, pretrained_network
 
 _TEMPERATURE, _CACHED_BYTES = 0.1, 10**9
 _TOGETHER = 4  # knuckles from each two photographs: they share their light, which is then no clue
 
 
 class Embedder(nn.Sequential):
-    """A backbone's pooled features, centred and projected."""
+    """A backbone's pooled features, centred and projected. Each crop's brightness and contrast are taken out first."""
 
     def __init__(self, settings: FineTuned, *, pretrained: bool) -> None:
         options: dict[str, Any] = input_options(settings.backbone, settings.size) | {"num_classes": 0}
         backbone: Any = (pretrained_network if pretrained else timm.create_model)(settings.backbone, **options)
         width = backbone.head_hidden_size
-        super().__init__(Normalise(backbone), backbone, nn.BatchNorm1d(width), nn.Linear(width, settings.length, False))
+        super().__init__(
+            nn.InstanceNorm2d(3), backbone, nn.BatchNorm1d(width), nn.Linear(width, settings.length, False)
+        )
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         """Each crop must pick those of its own knuckle out of the batch, by their cosines."""

@@ -1,11 +1,36 @@
-"""Drawn pictures with no hand in them: backgrounds, and things of skin that must not be taken for one."""
+"""Pictures with no hand in them: backgrounds, and things of skin that must not be taken for one."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from knuckleflow.anatomy import Array
+from knuckleflow.detectors.inputs import warp
+
+# Photographs that come with scikit-image and show no hand. Without real ones, whatever looks real is taken for a hand.
+_SAMPLES = ("astronaut", "chelsea", "coffee", "rocket", "brick", "grass", "gravel", "page", "immunohistochemistry")
+
+
+@cache
+def _samples() -> list[Array]:
+    """People are what most often stands beside a hand, so the astronaut's head and her suit come up more often."""
+    from skimage import data
+
+    photos = [np.asarray(Image.fromarray(getattr(data, name)()).convert("RGB")) for name in _SAMPLES]
+    return [*photos, *[photos[0][:260, 90:350]] * 4, *[photos[0]] * 2]
+
+
+def photograph(size: int, rng: np.random.Generator) -> Array:
+    """A turned and stretched part of a sample photograph."""
+    pixels = _samples()[rng.integers(len(_samples()))]
+    extent, share = np.array(pixels.shape[1::-1]), rng.uniform(0.25, 1)
+    matrix: Array = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), size / share / extent.min())
+    matrix[:, :2] *= np.exp(rng.normal(0, 0.12, 2)) * [rng.choice([-1, 1]), 1]
+    matrix[:, 2] = size / 2 - matrix[:, :2] @ (extent * rng.uniform(share / 2.5, 1 - share / 2.5, 2))
+    return warp(pixels, matrix, (size, size), border=None)
 
 
 def _colour(rng: np.random.Generator) -> list[float]:
@@ -33,8 +58,9 @@ def _leaves(picture: Array, rng: np.random.Generator) -> None:
 
 
 def background(size: int, rng: np.random.Generator) -> Array:
-    """A plain plate, a texture, or clutter."""
-    kind = rng.integers(5)
+    """A plain plate, a texture, clutter, or a photograph."""
+    if (kind := rng.integers(7)) >= 5:
+        return photograph(size, rng)
     picture = np.full((size, size, 3), rng.uniform(225, 275) if kind == 0 else _colour(rng), np.float32)
     if kind >= 3:
         _leaves(picture, rng)

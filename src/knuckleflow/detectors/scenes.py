@@ -10,10 +10,10 @@ from knuckleflow.anatomy import FINGERS, JOINTS, KNUCKLES, Array, centres
 from knuckleflow.boxes import move_boxes
 from knuckleflow.detectors.cutouts import close_fingers, outline
 from knuckleflow.detectors.inputs import CROP_SPAN, PADDING, recolour, upright_crop, warp
-from knuckleflow.detectors.scenery import background, decoy
+from knuckleflow.detectors.scenery import background, decoy, photograph
 from knuckleflow.hands.pose import Pose, fit_pose, points
 
-_EMPTY = 0.14  # the share of views with no hand
+_EMPTY = 0.17  # the share of views with no hand
 _CLOSE_UP = 0.58  # the share of the others that are as a second pass sees them
 _GENTLE = 0.3  # the share of close-ups that are nearly as they were taken, from which exact boxes are learnt
 _NO_KNUCKLES = np.full((len(KNUCKLES), 4), np.nan)
@@ -131,6 +131,8 @@ def _patch(example: Example, centre: complex, span: float, size: int, rng: np.ra
 
 def _empty(example: Example, size: int, rng: np.random.Generator) -> Array:
     """No knuckle is in it. An unlabelled part of a photograph may hold a hand, so only skin is taken from one."""
+    if rng.random() < 0.4:
+        return photograph(size, rng)
     picture = background(size, rng)
     if not np.isfinite(example.pose.turn) or (kind := rng.random()) < 0.15:
         return picture

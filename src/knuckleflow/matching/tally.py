@@ -17,7 +17,7 @@ from knuckleflow.store.arrays import array_table, table_arrays
 THRESHOLDS = 2**14  # Up to this many genuine pairs the figures are exact. Past it, an EER is within one part in this.
 # The shares of genuine pairs at which resampled curves are known. They crowd where good matchers have their EER.
 _LEVELS = np.concatenate([np.linspace(0, 1, 40), 1 - np.geomspace(1e-4, 0.5, 56)])
-_CELLS = 2**16
+_CELLS = 2**17
 
 
 def _edges(genuine: Array, levels: Array) -> Array:
@@ -44,7 +44,7 @@ class Bins:
         lowest = np.nan_to_num(self.edges[0], posinf=0)
         scale = np.float32(_CELLS / max(float(self.edges[:-1].max(initial=lowest) - lowest), 1e-20))
         cells = ((self.edges[:-1] - lowest) * scale).clip(max=_CELLS + 1).astype(int)  # as `count` rounds them
-        return self.edges, self.levels, np.searchsorted(cells, np.arange(_CELLS + 3)).astype(np.uint32), lowest, scale
+        return self.edges, self.levels, np.searchsorted(cells, np.arange(_CELLS + 3)).astype(np.uint16), lowest, scale
 
 
 @dataclass

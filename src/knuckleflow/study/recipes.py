@@ -64,7 +64,10 @@ _DETECTORS: dict[Recipe, dict[str, dict[str, Any]]] = {
 }
 _DESCRIPTORS: dict[Recipe, dict[str, dict[str, Any]]] = {
     "full": {},
-    "light": {"densenet201": {"size": 96}, "finetuned": {"size": 64, "steps": 200, "batch_size": 32}},
+    "light": {
+        "densenet201": {"size": 96},
+        "finetuned": {"size": 64, "steps": 200, "batch_size": 32, "backbone_rate": 1e-3},
+    },
     "smoke": {"densenet201": {"size": 32}, "finetuned": {"size": 32, "steps": 2, "batch_size": 16}},
 }
 
