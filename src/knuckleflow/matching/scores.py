@@ -20,7 +20,7 @@ _RATIO = "ratio"
 _SCHEMA = pa.schema([("score", pa.float32())])
 
 
-def write_scores(examiner: Examiner, folder: Path, what: str = "fused") -> dict[Path, int]:
+def write_scores(examiner: Examiner, folder: str | Path, what: str = "fused") -> dict[Path, int]:
     """Write `genuine.txt` and `impostor.txt`, a number a line, higher for more alike. Gives each file's count.
 
     `what` is `fused`, a knuckle such as `index-pip`, or `ratio` for the log10 of the likelihood ratio.
@@ -30,7 +30,7 @@ def write_scores(examiner: Examiner, folder: Path, what: str = "fused") -> dict[
     found, roster = examiner.survey, roster_of(examiner.images)
     if what == _RATIO and not found.weigher.fitted:
         raise InputError(f"{examiner.record.dataset} has too few people to calibrate ratios on")
-    if folder.is_file():
+    if (folder := Path(folder).expanduser()).is_file():
         raise InputError(f"{folder} is a file; give a folder")
     comparison = _COMPARISONS.index("fused" if what == _RATIO else what)
     known = np.isfinite(found.genuine[comparison])
