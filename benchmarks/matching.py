@@ -6,6 +6,7 @@ Random DenseNet-sized templates go into a real store, in a temporary folder. The
 """
 
 import argparse
+import os
 import resource
 import tempfile
 import time
@@ -21,6 +22,7 @@ from threadpoolctl import threadpool_limits
 from knuckleflow.anatomy import KNUCKLES
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.distances import crease
+from knuckleflow.infra.cluster import ALLOCATOR
 from knuckleflow.matching.survey import FUSED
 from knuckleflow.matching.tally import Tally
 from knuckleflow.matching.templates import HAND
@@ -62,7 +64,8 @@ def stages(store: Store, features: Described, shards: int | None) -> tuple[dict[
     """Each stage's CPU seconds, the pairs of knuckles that `score` compared, and the peak memory in GB."""
     threadpool_limits(1)
     pa.set_cpu_count(1)
-    calibrate, score, match = (kind("", store, (), (), None) for kind in (Calibrate, Score, Match))
+    fields = ("", store, (), (), None)
+    calibrate, score, match = Calibrate(*fields), Score(*fields), Match(*fields)
     seconds = {"calibrate": run(calibrate.plan(features))}
     survey = calibrate.plan(features).result
     seconds["score"] = run(score.plan(survey, features), shards)
@@ -80,6 +83,7 @@ def main() -> None:
     parser.add_argument("--shards", type=int, help="stop after so many of `score`'s")
     given, rng = parser.parse_args(), np.random.default_rng(0)
     threadpool_limits(1)
+    os.environ.update(ALLOCATOR)  # as workers have it
 
     templates = rng.integers(0, 256, (1024, 768), np.uint8)
     crease(templates[:2])

@@ -14,6 +14,7 @@ from knuckleflow.errors import describe
 from knuckleflow.report.changes import summarise_changes
 from knuckleflow.report.results import Results
 from knuckleflow.report.tables import sections
+from knuckleflow.report.writers import markdown_text
 
 logger = logging.getLogger(__name__)
 _UPDATE_SECONDS = 15
@@ -57,13 +58,12 @@ def publish_tables(study: str, results: Results) -> None:
     with best_effort():
         for section in sections(results):
             for table in section.tables:
-                columns = [f"{group} {column}" for group, names in table.groups.items() for column in names]
                 rows = [
-                    {table.heading: name, **dict(zip(columns, cells, strict=True))}
+                    {table.heading: name, **dict(zip(table.columns, cells, strict=True))}
                     for name, cells in table.rows.items()
                 ]
                 key = _key(f"{study} {section.title} {table.title}")
-                create_table_artifact(rows, key, f"`{section.title}`: {table.title}. {section.detail}")
+                create_table_artifact(rows, key, markdown_text(f"{section.title}: {table.title}. {section.detail}"))
         changes = summarise_changes(results)
         if moved := [*changes.significant, *changes.others]:
-            create_table_artifact(moved, _key(f"{study} changes"), " ".join(changes.lines))
+            create_table_artifact(moved, _key(f"{study} changes"), markdown_text(" ".join(changes.lines)))

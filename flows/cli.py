@@ -70,6 +70,42 @@ def demo(
 
 
 @app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="The folder that holds the images, and any labels and metadata.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The study to write.")] = Path("study.yaml"),
+    model: Annotated[Path | None, typer.Option(help="A trained model's folder, to use in place of training.")] = None,
+    side: Annotated[str | None, typer.Option(help="left or right, if every hand is.")] = None,
+    store: Store = DEFAULT_STORE,
+) -> None:
+    """Look at a folder of data, and write a study for it."""
+    from knuckleflow.flows.init import init
+
+    with _errors_exit():
+        made = init(folder, output, store, model=model, side=side)
+    typer.echo("\n".join(made.lines()))
+    raise typer.Exit(2 if made.checked.errors else 0)
+
+
+@app.command()
+def check(study: Study, store: Store = DEFAULT_STORE, recipe: Recipe = None) -> None:
+    """Report every problem in a study and its data, and draw its labels. Exits with 2 if it can't run."""
+    from knuckleflow.flows.check import check
+
+    with _errors_exit():
+        checked = check(study, store, recipe=recipe)
+    typer.echo("\n".join(checked.lines()))
+    raise typer.Exit(2 if checked.errors else 0)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of study files, for editors."""
+    from knuckleflow.study.editors import schema_text
+
+    typer.echo(schema_text(), nl=False)
+
+
+@app.command()
 def plan(
     study: Study,
     store: Store = DEFAULT_STORE,
@@ -318,18 +354,30 @@ def scores(
 
 @app.command()
 def export(
-    stage: Annotated[
-        str, typer.Argument(help="A training stage, such as train/wild/m2/heatmap, or a detector's name.")
+    what: Annotated[
+        str,
+        typer.Argument(
+            help="tables, figures, predictions, crops, or a model: a detector's name or its training stage."
+        ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The new folder.")],
+    formats: Annotated[
+        list[str] | None,
+        typer.Option("--format", help="csv, markdown or latex; pdf or svg; coco or yolo. Repeatable. Default: all."),
+    ] = None,
     store: Store = DEFAULT_STORE,
-    study: Annotated[str | None, typer.Option(help="The study's name, if several have that stage.")] = None,
+    study: Annotated[str | None, typer.Option(help="A study's file or name. Default: the last that ran.")] = None,
+    dataset: Which = None,
+    detector: Which = None,
+    train: Which = None,
+    handedness: Which = None,
 ) -> None:
-    """Write a trained model as a folder that another machine can load."""
+    """Write a run's tables, figures, predictions or crops, or a trained model, into a new folder."""
     from knuckleflow.flows.export import export
 
+    which = {"dataset": dataset, "train": train, "handedness": handedness, "detector": detector}
     with _errors_exit():
-        typer.echo(f"Wrote {export(stage, output, store, study=study)} to {output}")
+        typer.echo(f"Wrote {export(what, output, store, study=study, formats=formats or (), **which)} to {output}")
 
 
 @app.command()

@@ -71,6 +71,7 @@ class Execution:
             outcome = self.outcomes[f"index/{name}"]
             outcome.seconds, outcome.images_computed = indexed.seconds, indexed.files_read
             outcome.uses = within(self.graph.store, indexed.uses)
+            (outcome.output,) = within(self.graph.store, [indexed.images.index.parent])
             self._record(outcome, "computed", [])
         cancellation = Cancellation()
         while True:

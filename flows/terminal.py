@@ -15,6 +15,7 @@ from rich.text import Text
 
 from knuckleflow.report.changes import summarise_changes
 from knuckleflow.report.results import Results
+from knuckleflow.report.summary import headlines
 from knuckleflow.report.tables import sections
 
 _STYLES = {"computed": "green", "cached": "dim", "failed": "bold red", "blocked": "yellow", "skipped": "dim"}
@@ -126,7 +127,7 @@ def show_results(console: Console, results: Results, folder: Path) -> None:
     for section in sections(results):
         console.print(f"\n{section.title}", style="bold", soft_wrap=True)
         console.print(section.detail, soft_wrap=True)
-        for table in section.tables:
+        for table in (table for table in section.tables if not table.minor):
             grid = Table("", title=table.title, title_justify="left", box=box.SIMPLE_HEAD, padding=0, show_edge=False)
             for group, columns in table.groups.items():
                 for position, column in enumerate(columns):
@@ -137,8 +138,13 @@ def show_results(console: Console, results: Results, folder: Path) -> None:
                     )
             for detector, cells in table.rows.items():
                 grid.add_row(detector, *cells)
-            console.print("", grid)
+            # A table that is wider than the terminal would have digits cut off.
+            grid.width = console.measure(grid, options=console.options.update_width(10_000)).maximum
+            console.print("", grid, crop=False)
     console.print()
+    for each in headlines(results):
+        line = f"{each.question} ({each.source}): {each.figure} {each.meaning}. {' '.join(each.details)}"
+        console.print(line, soft_wrap=True)
     changes = summarise_changes(results)
     for line in changes.lines if results.changes else ():
         console.print(line, soft_wrap=True)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from knuckleflow.hardware import Precision
 
 _MOST_CPU_WORKERS = 8  # Each may train, which takes a few gigabytes.
+# Dask has glibc return memory at once. Networks free and allocate the same large blocks at every step.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**31), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
 _LOCAL_OPTIONS = {
     # Dask's dashboards bind every interface whatever the host, and without a host it probes a public address.
     "host": "127.0.0.1",
@@ -63,8 +65,7 @@ def local_cluster(workers: int | None, gpus: int) -> Iterator[PrefectDaskClient]
     workers = min(workers or gpus, gpus) if gpus else workers or min(CPU_COUNT, _MOST_CPU_WORKERS)
     libraries = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
     environment = dict.fromkeys(libraries, str(max(1, CPU_COUNT // workers)))
-    # Dask has glibc return memory at once. Networks free and allocate the same large blocks at every step.
-    environment |= {"MALLOC_TRIM_THRESHOLD_": str(2**31), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
+    environment |= ALLOCATOR
     # A second thread takes the stages that need no GPU, so that they don't keep one idle.
     options: dict[str, Any] = _LOCAL_OPTIONS | ({"threads_per_worker": 2, "resources": {GPU: 1}} if gpus else {})
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))

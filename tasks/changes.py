@@ -1,6 +1,7 @@
 """Changes: keep the evidence behind a run's figures in its folder, and compare it with an earlier run's."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,18 @@ from knuckleflow.tasks.lineups import Lineup, finished
 from knuckleflow.tasks.matchups import Matchup
 from knuckleflow.tasks.report import Trial
 
-# For a finished table of figures: its stage, whose figures they are, its images' subjects, and the evidence.
-_Found = tuple[str, dict[str, Any], Array, Evidence]
+
+@dataclass(frozen=True)
+class Finding:
+    """A finished table of figures."""
+
+    stage: str
+    source: dict[str, Any]  # whose figures they are
+    subjects: Array  # of its images
+    evidence: Evidence
 
 
-def _of_lineups(store: Store, lineups: Iterable[Lineup], results: Mapping[str, Any]) -> Iterator[_Found]:
+def _of_lineups(store: Store, lineups: Iterable[Lineup], results: Mapping[str, Any]) -> Iterator[Finding]:
     for lineup, _, answers in finished(lineups, results):
         images, asked = np.unique(np.asarray(answers["image"]), return_inverse=True)
         right = np.asarray(pc.equal(answers["identity"], answers["answer"]))
@@ -38,37 +46,41 @@ def _of_lineups(store: Store, lineups: Iterable[Lineup], results: Mapping[str, A
         }
         columns = {f"{lineup.method}_{name}": np.bincount(asked, values) for name, values in totals.items()}
         subjects = lineup.images.column("subject")[np.searchsorted(lineup.images.hashes(), images)]
-        yield lineup.stage, lineup.source, subjects, TotalsEvidence(pa.table({"image": images, **columns}), store.root)
+        evidence = TotalsEvidence(pa.table({"image": images, **columns}), store.root)
+        yield Finding(lineup.stage, lineup.source, subjects, evidence)
 
 
-def _of_trial(store: Store, trial: Trial, results: Mapping[str, Any]) -> Iterator[_Found]:
+def _of_trial(store: Store, trial: Trial, results: Mapping[str, Any]) -> Iterator[Finding]:
     source = trial.source
     for detector, stage in trial.evaluations.items():
         if trial.scored and stage in results:
             evidence = TotalsEvidence(results[stage].read(), store.root)
-            yield stage, source | {"detector": detector}, trial.scored.column("subject"), evidence
+            yield Finding(stage, source | {"detector": detector}, trial.scored.column("subject"), evidence)
 
 
-def compare_runs(
+def findings(
     store: Store,
-    folder: Path,
-    baselines: Sequence[Run],
-    pinned: bool,
     trials: Iterable[Trial],
     matchups: Iterable[tuple[Matchup, pa.Table]],
     lineups: Iterable[Lineup],
     results: Mapping[str, Any],
+) -> list[Finding]:
+    """Every finished table of figures."""
+    matched = (
+        Finding(each.match, each.source, np.asarray(images["subject"]), MatchingEvidence(images, store.root))
+        for each, images in matchups
+    )
+    located = (_of_trial(store, trial, results) for trial in trials)
+    return list(chain(*located, matched, _of_lineups(store, lineups, results)))
+
+
+def compare_runs(
+    store: Store, folder: Path, baselines: Sequence[Run], pinned: bool, found: Iterable[Finding]
 ) -> tuple[Rows, list[str]]:
     """Compare each table with the first of `baselines` that has it. Gives the changes, and why some couldn't be had."""
     changes, problems = [], []
-    matched = (
-        (each.match, each.source, np.asarray(images["subject"]), MatchingEvidence(images, store.root))
-        for each, images in matchups
-    )
-    found = chain(
-        *(_of_trial(store, trial, results) for trial in trials), matched, _of_lineups(store, lineups, results)
-    )
-    for stage, source, subjects, after in found:
+    for each in found:
+        stage, source, subjects, after = each.stage, each.source, each.subjects, each.evidence
         name = evidence_name(stage)
         with replacing(folder / name) as temporary:
             pq.write_table(after.table, temporary)

@@ -1,12 +1,14 @@
 """Evaluate: one detector's answers against one dataset's labels."""
 
+import json
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from knuckleflow.boxes import answers
+from knuckleflow.boxes import ranked
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.hands.decoding import decode
+from knuckleflow.metrics.coco import average_precisions
 from knuckleflow.metrics.localisation import image_totals
 from knuckleflow.store.identity import Identity
 from knuckleflow.study.settings import Decoding
@@ -15,7 +17,7 @@ from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_table
 
 @dataclass(frozen=True)
 class Evaluate(Stage):
-    """Takes `Boxes`, and gives a table with each image's totals."""
+    """Takes `Boxes`, and gives a table with each image's totals. Its metadata has COCO's figures."""
 
     images: Selection
     points: bool
@@ -25,12 +27,14 @@ class Evaluate(Stage):
 
     def plan(self, boxes: Boxes) -> Plan:
         def compute(_: object) -> pa.Table:
-            found = answers(decode(boxes.read(), self.decoding), self.images.hashes())
+            images, truth = pa.array(self.images.hashes(), pa.string()), self.images.truth()
+            found, scores = (each[:, :, 0] for each in ranked(decode(boxes.read(), self.decoding), images, depth=1))
             return pa.table(
-                {"image": self.images.hashes(), **image_totals(self.images.truth(), found, points=self.points)}
+                {"image": images, **image_totals(truth, found, points=self.points)},
+                metadata={"coco": json.dumps({} if self.points else average_precisions(truth, found, scores))},
             )
 
         inputs = {"boxes": boxes.digest, "labels": self.images.labels_digest()}
         return plan_table(
-            self.store, Identity(self.kind, 2, {"points": self.points, "decoding": self.decoding}, inputs), compute
+            self.store, Identity(self.kind, 3, {"points": self.points, "decoding": self.decoding}, inputs), compute
         )

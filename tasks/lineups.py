@@ -16,8 +16,9 @@ from knuckleflow.datasets.selection import Selection
 from knuckleflow.errors import InputError
 from knuckleflow.images import View
 from knuckleflow.report.charts import Chart, code_maps, confusion_matrix, curves
+from knuckleflow.report.grids import grouped
 from knuckleflow.report.results import Rows, schema_of
-from knuckleflow.report.tables import descriptor_name, grouped
+from knuckleflow.report.tables import descriptor_name
 from knuckleflow.store.atomic import replacing
 from knuckleflow.study.descriptors import DescriptorEntry
 from knuckleflow.study.schema import Identification

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from knuckleflow.matching.records import FILE, Finished, FinishedList, Matcher
 from knuckleflow.report.charts import Chart, curves, det_curves, tippett_plot
+from knuckleflow.report.grids import grouped
 from knuckleflow.report.results import Rows, schema_of
-from knuckleflow.report.tables import MATCHING_KEY, grouped
+from knuckleflow.report.tables import MATCHING_KEY
 from knuckleflow.store.atomic import replacing
 from knuckleflow.store.outputs import Ref
 from knuckleflow.store.root import Store

@@ -1,4 +1,4 @@
-"""Report: gather whatever the stages of localisation gave into a run's folder."""
+"""Report: write the detectors' answers into a run's folder."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,11 +15,9 @@ from knuckleflow.boxes import SCHEMA, answers
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.hands import verdicts
 from knuckleflow.hands.decoding import decode
-from knuckleflow.metrics.localisation import summarise
-from knuckleflow.report.overlays import Overlay, overlays
+from knuckleflow.report.overlays import Gallery, gallery
 from knuckleflow.report.results import Rows
 from knuckleflow.store.atomic import replacing
-from knuckleflow.study.schema import Study
 from knuckleflow.study.settings import Decoding, Handedness
 
 _ORIGIN = [(name, pa.string()) for name in ("dataset", "train", "handedness", "detector")]
@@ -59,36 +56,14 @@ class Trial:
         return self.decodings.get(detector, "plain")
 
 
-def _read(names: Mapping[Any, str], results: Mapping[str, Any]) -> Iterator[tuple[Any, pa.Table]]:
+def read_results(names: Mapping[Any, str], results: Mapping[str, Any]) -> Iterator[tuple[Any, pa.Table]]:
+    """The table of each named stage that is done."""
     return ((key, results[name].read()) for key, name in names.items() if name in results)
-
-
-def _labels(study: Study, trial: Trial) -> dict[str, Any]:
-    return trial.source | {"train_model_labelled": any(study.datasets[name].labelled_by_model for name in trial.train)}
-
-
-def _localisation_rows(study: Study, trial: Trial, results: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    tested = {"test": trial.dataset, "test_model_labelled": study.datasets[trial.dataset].labelled_by_model}
-    for detector, table in _read(trial.evaluations, results):
-        labels = _labels(study, trial) | tested | {"detector": detector, "images": len(trial.scored or ())}
-        totals = {name: np.asarray(table[name]) for name in table.column_names if name != "image"}
-        yield from (labels | row for row in summarise(totals))
-
-
-def metric_rows(study: Study, trials: Iterable[Trial], results: Mapping[str, Any]) -> dict[str, Rows]:
-    """The rows of the localisation and robustness tables."""
-    tables: dict[str, Rows] = {"localisation": [], "robustness": []}
-    for trial in trials:
-        tables["localisation"] += _localisation_rows(study, trial, results)
-        for copy, changed in ({"original": trial} | trial.copies).items() if trial.copies else ():
-            rows = _localisation_rows(study, changed, results)
-            tables["robustness"] += [row | {"copy": copy} for row in rows if row["detector"] in trial.decodings]
-    return tables
 
 
 def tuning_notes(trials: Iterable[Trial], results: Mapping[str, Any]) -> Iterator[str]:
     """What each tuned fusion came to."""
-    for stage, table in _read({name: name for trial in trials for name in trial.tuning}, results):
+    for stage, table in read_results({name: name for trial in trials for name in trial.tuning}, results):
         rows = table.to_pylist()
         weights, row = ", ".join(f"{row['member']} {row['weight']:g}" for row in rows), rows[0]
         yield (
@@ -102,7 +77,7 @@ class Answers:
     """What the report shows of the detectors' answers, besides their figures."""
 
     verdicts: Rows = field(default_factory=list)  # how many images have each verdict and reason, and the first few
-    overlays: dict[Any, list[Overlay]] = field(default_factory=dict)
+    galleries: dict[Any, Gallery] = field(default_factory=dict)
 
 
 def _write(writer: pq.ParquetWriter, source: dict[str, Any], images: Selection, table: pa.Table) -> pa.Table:
@@ -121,7 +96,7 @@ def _tally(judged: pa.Table) -> Iterator[dict[str, Any]]:
         yield {"verdict": kind[0], "reason": kind[1], "images": count, "examples": ", ".join(examples[:_NAMED])}
 
 
-def write_predictions(folder: Path, trials: Iterable[Trial], results: Mapping[str, Any]) -> Answers:
+def write_predictions(folder: Path, trials: Iterable[Trial], results: Mapping[str, Any], photographs: bool) -> Answers:
     """Write each detector's answer, one box per knuckle, and each image's verdict, under the images' names."""
     shown = Answers()
     with (
@@ -133,13 +108,13 @@ def write_predictions(folder: Path, trials: Iterable[Trial], results: Mapping[st
         for trial in trials:
             found: dict[str, Array] = {}
             images, scored = trial.images, trial.scored
-            for detector, candidates in _read(trial.boxes, results):
+            for detector, candidates in read_results(trial.boxes, results):
                 source, chosen = trial.source | {"detector": detector}, decode(candidates, trial.decoding(detector))
                 _write(boxes_writer, source, images, chosen)
                 judged = verdicts.verdicts(candidates, chosen, images.hashes(), list(images.column("side")))
                 shown.verdicts += [source | row for row in _tally(_write(verdicts_writer, source, images, judged))]
-                found |= {detector: answers(chosen, scored.hashes())} if scored else {}
+                found |= {detector: answers(chosen, scored.hashes())} if scored and photographs else {}
             if scored and found:
                 key = (trial.source["train"], trial.handedness, trial.dataset)
-                shown.overlays[key] = overlays(list(scored.column("image")), scored.photos(), scored.truth(), found)
+                shown.galleries[key] = gallery(list(scored.column("image")), scored.photos(), scored.truth(), found)
     return shown

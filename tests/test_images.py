@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from knuckleflow.errors import InputError
-from knuckleflow.images import Photo, decode
+from knuckleflow.images import Photo, decode, glance
 from knuckleflow.store.digests import digest
 
 
@@ -56,3 +56,32 @@ def test_a_file_that_changed_since_it_was_hashed_is_refused(tmp_path):
     (tmp_path / "a.png").write_bytes(encoded(np.zeros((4, 4), np.uint8), "PNG"))
     with pytest.raises(InputError, match="changed during the run"):
         Photo(tmp_path / "a.png", digest(b"older bytes")).read()
+
+
+@pytest.mark.parametrize(
+    ("format", "mode"),
+    [
+        *((format, "RGB") for format in ("JPEG", "PNG", "TIFF", "BMP", "PPM", "WEBP", "HEIF")),
+        *(("JPEG", "CMYK"), ("TIFF", "CMYK"), ("PNG", "RGBA"), ("WEBP", "RGBA"), ("HEIF", "RGBA"), ("PNG", "P")),
+        *(("JPEG", "L"), ("PPM", "L"), ("PNG", "LA"), ("HEIF", "L")),
+    ],
+)
+def test_every_format_and_mode_gives_the_same_pixels(format, mode):
+    colour = (102, 102, 102) if mode.startswith("L") else (204, 153, 102)
+    Image.new("RGB", (64, 48), colour).convert(mode).save(data := io.BytesIO(), format)
+    pixels, size = decode(data.getvalue())
+    assert size == (64, 48)
+    np.testing.assert_allclose(pixels.reshape(-1, 3), np.tile(colour, (64 * 48, 1)), atol=4)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_a_glance_gives_the_orientation(format):
+    (exif := Image.Exif())[0x0112] = 6
+    assert glance(encoded(np.zeros((8, 16, 3), np.uint8), format, exif=exif))[:2] == ((8, 16), 6)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [32_000, 90_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    with pytest.raises(InputError, match="more than 1,000,000,000 pixels"):
+        decode(f"P5 {side} {side} 255\n".encode())

@@ -21,15 +21,18 @@ KNUCKLES = tuple(product(FINGERS, JOINTS))
 PAPER_WORDS = {"pip": "major", "dip": "minor", "mcp": "base"}
 
 _ORDERS = np.array(list(permutations(range(len(FINGERS)))))
-_SYNONYMS = {word: joint for joint, word in PAPER_WORDS.items()} | {"pinky": "little"}
+_SYNONYMS = {word: joint for joint, word in PAPER_WORDS.items()} | {"forefinger": "index", "pointer": "index"}
+_SYNONYMS |= dict.fromkeys(("pinky", "pinkie", "small"), "little") | {f"{joint}j": joint for joint in JOINTS}
+_SYNONYMS |= {"metacarpophalangeal": "mcp", "proximalinterphalangeal": "pip", "distalinterphalangeal": "dip"}
+_WORD = "|".join(sorted({*FINGERS, *JOINTS, *_SYNONYMS, "thumb", "finger"}, key=len, reverse=True))
 
 
 @lru_cache(maxsize=1024)
 def parse_class(name: str) -> tuple[int | None, int] | None:
     """Read a class name such as `index_pip` or `pip` as (finger or None, joint). Other classes give None."""
-    words = {
-        _SYNONYMS.get(word, word) for word in re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    }
+    spaced = re.sub(r"[^a-z]+(?=interphalangeal)", "", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    known = (run for run in re.findall(r"[a-z]+", spaced) if not re.sub(_WORD, "", run))  # as in `indexpip`
+    words = {_SYNONYMS.get(word, word) for run in known for word in re.findall(_WORD, run)}
     joints = [i for i, joint in enumerate(JOINTS) if joint in words]
     fingers = [i for i, finger in enumerate(FINGERS) if finger in words]
     if len(joints) != 1 or len(fingers) > 1 or "thumb" in words:
@@ -40,6 +43,14 @@ def parse_class(name: str) -> tuple[int | None, int] | None:
 def centres(boxes: Array) -> Array:
     """Centres (..., 2) of boxes (..., 4)."""
     return np.asarray((boxes[..., :2] + boxes[..., 2:]) / 2)
+
+
+def bones(hand: Array) -> Array:
+    """The lines (n, 4) between the centres of boxes (12, 4): along each finger, and from base to base."""
+    grid = centres(hand).reshape(len(FINGERS), len(JOINTS), 2)
+    along, across = np.concatenate([grid[:, :-1], grid[:, 1:]], axis=2), np.hstack([grid[:-1, 0], grid[1:, 0]])
+    lines = np.concatenate([along.reshape(-1, 4), across])
+    return np.asarray(lines[np.isfinite(lines).all(axis=1)])
 
 
 def hand_axis(points: Array) -> Array:

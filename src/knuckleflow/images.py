@@ -8,13 +8,17 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from knuckleflow.anatomy import Array
 from knuckleflow.copies import COPIES
 from knuckleflow.errors import InputError
 
-# HEIC can't be decoded. It is listed so that such photographs are named as left out, and not passed over.
-SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp", ".avif", ".heic"})
+SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".webp"})
+SUFFIXES |= {".avif", ".heic", ".heif"}
+MOST_PIXELS = 1_000_000_000
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS  # Pillow's own limit is below some cameras'.
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on faulty ones.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -40,9 +44,22 @@ def decode(
     With `deep`, 16-bit grey stays as it is: uint16 (height, width). Unless it must be `exact`, a JPEG may stay at the
     scale that it decodes at, up to twice `longest`.
     """
+    return _decode(data, longest, deep, exact)[:2]
+
+
+def glance(data: bytes) -> tuple[tuple[int, int], int, bytes]:
+    """The upright size, the EXIF orientation, and 8x8 grey pixels. Only decoding to the end finds a truncated file."""
+    pixels, size, orientation = _decode(data, 64, False, True)
+    return size, orientation, Image.fromarray(pixels).convert("L").resize((8, 8), Image.Resampling.BILINEAR).tobytes()
+
+
+def _decode(data: bytes, longest: int | None, deep: bool, exact: bool) -> tuple[Array, tuple[int, int], int]:
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
         width, height = image.size
+        if width * height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        applied = image.getexif().get(ExifTags.Base.Orientation) if image.format == "TIFF" else None  # by `load`
         shrink = min(1.0, longest / max(width, height)) if longest else 1.0
         target = (math.ceil(width * shrink), math.ceil(height * shrink))
         # A JPEG decodes at a reduced scale; `extent` is the part of that picture that covers the original.
@@ -59,7 +76,10 @@ def decode(
             target, Image.Resampling.BILINEAR, box=extent
         )
         image = image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
-        return np.asarray(image), (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+        size = (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+        return np.asarray(image), size, next((each for each in (applied, orientation) if each in _UPRIGHT), 1)
+    except Image.DecompressionBombError as error:
+        raise InputError(f"its header gives it more than {MOST_PIXELS:,} pixels, which is the limit") from error
     except UnidentifiedImageError as error:
         raise InputError("not an image in a known format") from error
     except Exception as error:  # Decoders raise all kinds on damaged files.

@@ -10,21 +10,20 @@ from typing import get_args
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image, ImageDraw
+from PIL import Image
 
-from knuckleflow.anatomy import JOINTS, KNUCKLES, Side
+from knuckleflow.anatomy import Side
 from knuckleflow.boxes import SCHEMA, answers, box_table
 from knuckleflow.datasets.names import list_files
 from knuckleflow.detectors.inference import predict
 from knuckleflow.detectors.saved import load_model, read_card
+from knuckleflow.drawing import draw_hand, write_crops
 from knuckleflow.errors import InputError, unknown
 from knuckleflow.hands import verdicts
 from knuckleflow.hands.decoding import decode
 from knuckleflow.images import SUFFIXES, Photo
 from knuckleflow.store.atomic import replacing
 from knuckleflow.study.settings import Decoding
-
-_COLOURS = ("#e5252a", "#00c853", "#2979ff", "#ffd600")  # index to little
 
 
 @dataclass(frozen=True)
@@ -54,22 +53,15 @@ class Located:
         return list(compress(places, (True, True, overlays, crops)))
 
     def _draw(self, overlays: Path | None, crops: Path | None) -> None:
-        """Write each image with its boxes drawn on, as `IMAGE.jpg`, and each box as `IMAGE/FINGER-JOINT.png`."""
+        """Write each image with its boxes drawn on, as `IMAGE.jpg`, and each box as `FINGER/JOINT/IMAGE.png`."""
         names = self.boxes["image"].unique().to_pylist() if overlays or crops else []
         for name, hand in zip(names, answers(self.boxes, names), strict=True):
-            image, found = Image.fromarray(Photo(self.files[name]).read()[0]), np.flatnonzero(np.isfinite(hand[:, 0]))
+            image = Image.fromarray(Photo(self.files[name]).read()[0])
             if crops:
-                (crops / name).mkdir(parents=True, exist_ok=True)
-                for knuckle in found:
-                    corners = (*np.floor(hand[knuckle, :2]), *np.ceil(hand[knuckle, 2:]))
-                    image.crop(corners).save(crops / name / f"{'-'.join(KNUCKLES[knuckle])}.png")
+                write_crops(image, hand, crops, name)
             if overlays:
                 (overlays / name).parent.mkdir(parents=True, exist_ok=True)
-                for knuckle in found:
-                    colour = _COLOURS[knuckle // len(JOINTS)]
-                    ImageDraw.Draw(image).rectangle(
-                        hand[knuckle].tolist(), outline=colour, width=1 + max(image.size) // 500
-                    )
+                draw_hand(image, hand)
                 image.save(overlays / f"{name}.jpg", quality=90)
 
 

@@ -70,8 +70,7 @@ class Protocol:
         """A quarter of the training subjects, unless the metadata names validation images."""
         if (self.datasets[name].column("split") == "validation").any():
             return np.zeros(len(images), bool)
-        owners = np.where(images.has("subject"), images.column("subject"), images.column("sha256"))
-        held = np.array([hashed_split(f"validation of {owner}", 0.75) == "test" for owner in owners])
+        held = np.array([hashed_split(f"validation of {owner}", 0.75) == "test" for owner in images.owners()])
         if held.all() or not held.any():
             raise InputError(f"dataset {name} has too few training subjects to tune a fusion; give `validation` images")
         return held

@@ -75,7 +75,7 @@ def test_unreadable_images_and_copies_are_named_and_left_out(lab):
         (lambda lines: [*lines, "7 0.5 0.5 0.1 0.1"], "class 7"),
         (lambda lines: [*lines[1:], "0 200 200 30 30"], "fractions, not pixels"),
         (lambda lines: [*lines[1:], "0 0.5 0.5 0 0.1"], "no area"),
-        (lambda lines: [*lines[1:], "0 nan 0.5 0.1 0.1"], "no area"),
+        (lambda lines: [*lines[1:], "0 nan 0.5 0.1 0.1"], "not a number"),
         (lambda lines: [], "no knuckle boxes"),
     ],
 )
@@ -114,7 +114,7 @@ def test_metadata_as_a_spreadsheet_saves_it(lab):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("file,side\n", "no header row"),
+        ("picture,side\n", "no header row"),
         ("image,side\nelse.jpg,left\n", "names none of the images"),
         (f"image,side\n{FIRST},lfet\n", "line 2: unknown side 'lfet'; did you mean 'left'"),
         (f"image,side\n{FIRST},left\n{FIRST},right\n", "listed twice"),

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from knuckleflow.boxes import box_table
 from knuckleflow.flows.cli import app
-from knuckleflow.tasks.report import metric_rows
+from knuckleflow.tasks.localisation import localisation_tables
 
 from shards import compute, prepared
 
@@ -129,7 +129,7 @@ def test_imported_predictions_are_fused_and_evaluated_without_sides(lab):
     localisation: [{test: d}]
     """
     graph = graph_of(lab, text)
-    rows = metric_rows(graph.study, graph.trials.values(), compute(graph)[0])["localisation"]
+    rows = localisation_tables(graph.study, graph.trials.values(), compute(graph)[0])["localisation"]
     figures = {row["detector"]: row["mean_iou"] for row in rows if row["joint"] == "pip"}
     expected = np.mean((width[1::3] - 2) / (width[1::3] + 2))
     assert figures == pytest.approx({"a": expected, "b": expected, "wbf": 1})

@@ -151,7 +151,7 @@ def test_faulty_files_are_named_and_their_names_stay_text(first):
     assert "<b>[red]broken.jpg" in first.output
     page = (first.folder / "report.html").read_text()
     assert "&lt;b&gt;[red]broken.jpg" in page
-    assert page.count("data:image/jpeg") == 3
+    assert page.count("data:image/jpeg") == 7 + 3  # the worst, and three with every detector
 
 
 def test_a_second_run_only_looks_and_reports(lab, first):

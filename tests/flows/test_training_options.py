@@ -8,7 +8,7 @@ import pytest
 from knuckleflow.boxes import iou
 from knuckleflow.errors import InputError
 from knuckleflow.locator import Locator
-from knuckleflow.tasks.report import metric_rows
+from knuckleflow.tasks.localisation import localisation_tables
 
 from shards import compute, prepared
 
@@ -86,7 +86,7 @@ def test_keypoints_and_a_second_dataset_can_be_trained_on(lab):
         coco["images"][0]["file_name"]
     ]
     assert [len(each) > 0 for each in graph.stages["train/scans+marked/m2/yolov3"].images] == [True, True]
-    rows = metric_rows(graph.study, graph.trials.values(), compute(graph)[0])["localisation"]
+    rows = localisation_tables(graph.study, graph.trials.values(), compute(graph)[0])["localisation"]
     assert {
         (row["detector"], row["train"], row["train_model_labelled"], row["test_model_labelled"]) for row in rows
     } == {("yolov3", "scans+marked", True, True)}

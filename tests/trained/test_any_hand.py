@@ -102,7 +102,7 @@ def test_predict_gives_the_studys_boxes_with_overlays_and_crops(trained, tmp_pat
     tables = (tmp_path, trained / "knuckleflow-store/runs/study/latest")
     ours, studys = (answers(pq.read_table(folder / "predictions.parquet"), names) for folder in tables)
     assert iou(ours, studys)[np.isfinite(studys[..., 0])].min() > 0.9
-    assert (len(list(tmp_path.glob("overlays/*.jpg"))), len(list(tmp_path.glob("crops/*/*.png")))) == (
+    assert (len(list(tmp_path.glob("overlays/*.jpg"))), len(list(tmp_path.glob("crops/*/*/*.png")))) == (
         np.isfinite(ours).any(axis=(1, 2)).sum(),
         np.isfinite(ours[..., 0]).sum(),
     )
@@ -213,4 +213,4 @@ def test_search_and_scores_use_the_stored_templates(matched, monkeypatch):
     assert eer_and_auc(-fused[0], -fused[1])[0] == pytest.approx(row["eer"])
     labels = np.repeat([1, 0], [row["genuine"], row["impostor"]])
     assert cllr(LLRData(features=np.concatenate(ratio), labels=labels)) == pytest.approx(row["cllr"], abs=1e-5)
-    assert all(words in (latest / "report.html").read_text() for words in ("DET", "CMC", "Tippett", "95% intervals"))
+    assert all(words in (latest / "report.html").read_text() for words in ("DET", "CMC", "Tippett", "95% interval "))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from knuckleflow.errors import InputError
-from knuckleflow.images import decode
+from knuckleflow.images import glance
 from knuckleflow.store.atomic import replacing
 from knuckleflow.store.digests import digest, file_status
 
@@ -21,6 +21,8 @@ class Fingerprint(NamedTuple):
     sha256: str = ""
     width: int = 0
     height: int = 0
+    orientation: int = 1
+    thumbnail: bytes = b""
     problem: str = ""
 
 
@@ -33,17 +35,21 @@ def _fingerprint(path: Path, known: Fingerprint | None) -> Fingerprint:
     except OSError as error:
         return Fingerprint(problem=f"unreadable file: {error.strerror}")
     try:
-        _, size = decode(data, longest=32)  # Only decoding to the end finds a truncated file.
+        size, orientation, thumbnail = glance(data)
     except InputError as error:
         return Fingerprint(status, problem=str(error))
-    return Fingerprint(status, digest(data), *size)
+    return Fingerprint(status, digest(data), *size, orientation, thumbnail)
 
 
 def fingerprint_images(folder: Path, images: list[str], memory: Path) -> tuple[dict[str, Fingerprint], int]:
     """Fingerprint images, with the help of the file `memory`. Also gives how many had to be read."""
     known = {}
     with suppress(OSError, pa.ArrowException):
-        image, *fields = pq.read_table(memory, page_checksum_verification=True).to_pydict().values()
+        image, *fields = (
+            pq.read_table(memory, columns=["image", *Fingerprint._fields], page_checksum_verification=True)
+            .to_pydict()
+            .values()
+        )
         known = dict(zip(image, map(Fingerprint, *fields), strict=True))
     with ThreadPoolExecutor() as pool:
         prints = dict(

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from knuckleflow.datasets.coco import apply_coco
 from knuckleflow.datasets.fingerprints import Fingerprint, fingerprint_images
 from knuckleflow.datasets.keypoints import label_from_keypoints, read_keypoints
+from knuckleflow.datasets.labels import apply_labels
 from knuckleflow.datasets.layouts import LAYOUTS, SIZES
 from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.predictions import keyed_by_hash, read_predictions
 from knuckleflow.datasets.record import Record
 from knuckleflow.datasets.selection import TRAIT
 from knuckleflow.datasets.splits import assign_splits
-from knuckleflow.datasets.yolo import apply_yolo
 from knuckleflow.errors import InputError
 from knuckleflow.images import SUFFIXES
 from knuckleflow.study.schema import Dataset
 
+_LISTED = 10
 _OUTSIDE_LAYOUT = Fingerprint(problem="not part of the layout")
 _SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("image", "sha256", "subject", "side", "split", "label_problem")]
@@ -37,10 +37,20 @@ class Index:
     left_out: list[tuple[str, str]]  # image and reason
     notes: list[str]
     files_read: int
+    records: list[Record]  # of every readable image, copies too
+    errors: list[str]  # what must be put right before a run
 
 
 def index_dataset(dataset: Dataset, memory: Path) -> Index:
     """Look at a dataset's files. `memory` is the file that remembers image hashes between runs."""
+    if errors := (found := survey_dataset(dataset, memory)).errors:
+        more = [f"and {len(errors) - _LISTED} more, which `knuckleflow check` lists"] * (len(errors) > _LISTED)
+        raise InputError("\n".join(errors[:_LISTED] + more))
+    return found
+
+
+def survey_dataset(dataset: Dataset, memory: Path) -> Index:
+    """As `index_dataset`, but it goes on after each fault that it can."""
     if not dataset.images.is_dir():
         raise InputError(f"`images` must be a folder, and {dataset.images} is a file")
     notes: list[str] = []
@@ -51,7 +61,8 @@ def index_dataset(dataset: Dataset, memory: Path) -> Index:
     records = _with_enough(records, dataset.min_images, notes)
     prints, files_read = fingerprint_images(dataset.images, [record.image for record in records], memory)
     for image, record in names.records.items():
-        _, record.sha256, record.width, record.height, problem = prints.get(image, _OUTSIDE_LAYOUT)
+        seen = prints.get(image, _OUTSIDE_LAYOUT)
+        _, record.sha256, record.width, record.height, record.orientation, record.thumbnail, problem = seen
         record.problem, record.side = record.problem or problem, record.side or dataset.side
         size = SIZES.get(dataset.layout or "")
         if size and not record.problem and (record.width, record.height) != size:
@@ -63,25 +74,30 @@ def index_dataset(dataset: Dataset, memory: Path) -> Index:
     if not readable:
         raise InputError(f"no usable image in {dataset.images}; for example, {records[0].image}: {records[0].problem}")
     if dataset.boxes:
-        (apply_yolo if dataset.boxes.is_dir() else apply_coco)(dataset.boxes, names)
-    assign_splits(readable, dataset.split)
+        with names.gathering():
+            apply_labels(dataset.boxes, dataset, names)
+    with names.gathering():
+        assign_splits(readable, dataset.split)
 
     imported, left_out = {}, []
     for name, path in dataset.predictions.items():
-        imported[name] = keyed_by_hash(read_predictions(path, dataset.boxes, names), names, path)
+        with names.gathering():
+            imported[name] = keyed_by_hash(read_predictions(path, dataset.boxes, names), names, path)
     for name, path in dataset.keypoints.items():
-        points, faults = read_keypoints(path, dataset.boxes, names)
-        imported[name] = keyed_by_hash(points, names, path)
-        if name == dataset.boxes_from:
-            label_from_keypoints(points, readable)
-        left_out += [(image, f"counted as missed by {name}: {fault}") for image, fault in faults.items()]
+        with names.gathering():
+            points, faults = read_keypoints(path, dataset.boxes, names)
+            imported[name] = keyed_by_hash(points, names, path)
+            if name == dataset.boxes_from:
+                label_from_keypoints(points, readable)
+            left_out += [(image, f"counted as missed by {name}: {fault}") for image, fault in faults.items()]
     usable = _without_copies(readable)
     left_out += [(record.image, record.problem) for record in records if record.problem]
     rows = [vars(record) | {"boxes": None if record.boxes is None else record.boxes.ravel()} for record in usable]
     table = pa.Table.from_pylist(rows, _SCHEMA)
     for trait in dict.fromkeys(trait for record in usable for trait in record.traits):
         table = table.append_column(f"{TRAIT}{trait}", pa.array([each.traits.get(trait, "") for each in usable]))
-    return Index(table, imported, left_out, notes, files_read)
+    errors = [line for error in names.errors for line in error.splitlines()]
+    return Index(table, imported, left_out, notes, files_read, readable, errors)
 
 
 def _with_enough(records: list[Record], least: int, notes: list[str]) -> list[Record]:
@@ -107,4 +123,8 @@ def _without_copies(records: Iterable[Record]) -> list[Record]:
     for record in sorted(records, key=lambda each: (each.sha256, each.boxes is None, each.subject is None, each.image)):
         if (first := kept.setdefault(record.sha256, record)) is not record:
             record.problem = f"a byte-identical copy of {first.image}, which counts once"
+            if record.subject and first.subject != record.subject:
+                record.problem += f", though their subjects differ ({record.subject} and {first.subject})"
+            if {first.split, record.split} == {"train", "test"}:
+                record.problem += f", in the {first.split} split; this one was in the {record.split} split"
     return list(kept.values())

@@ -9,10 +9,12 @@ import pyarrow as pa
 
 from knuckleflow.anatomy import FINGERS, JOINTS, Array, parse_class
 from knuckleflow.boxes import SCHEMA, answers, box_table
-from knuckleflow.datasets.coco import Annotations, Category, Image, read_coco, read_json
+from knuckleflow.datasets.frames import Frame
 from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
+from knuckleflow.formats.coco import Annotations, Category, Image, read_coco
+from knuckleflow.formats.sheets import read_json
 from knuckleflow.hands.pose import fit_pose, points
 
 _LANDMARKS = 21
@@ -55,8 +57,9 @@ def label_from_keypoints(table: pa.Table, records: Sequence[Record]) -> None:
 
 
 def _coco_hands(image: Image, annotations: Annotations, record: Record) -> list[Array]:
-    scale = image.scale_to(record)
-    return [_knuckles(each.keypoints, kind) * [*scale, each.score or 1] for kind, each in annotations if each.keypoints]
+    frame = Frame(record, image.size, "upright")
+    hands = [_knuckles(each.keypoints, kind) * [1, 1, each.score or 1] for kind, each in annotations if each.keypoints]
+    return [np.column_stack([frame.upright(hand[:, :2]), hand[:, 2]]) for hand in hands]
 
 
 def _openpose_hands(path: Path, _record: Record) -> list[Array]:

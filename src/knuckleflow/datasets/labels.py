@@ -1,68 +1,152 @@
-"""Turning one image's labelled boxes, from any format, into a hand."""
+"""Giving a dataset's images their labelled boxes. A fault in one image's labels costs that image alone."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from knuckleflow.anatomy import FINGERS, JOINTS, KNUCKLES, Array, derive_fingers, parse_class
+from knuckleflow.anatomy import Array
+from knuckleflow.datasets.classes import Classes
+from knuckleflow.datasets.frames import Frame, usual_frame
+from knuckleflow.datasets.hands import to_hand, upright_boxes
+from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
+from knuckleflow.formats.reading import SUFFIXES, Labels, read_labels, unreadable_sheet
+from knuckleflow.formats.sheets import Sheet, Size
+from knuckleflow.hands.decoding import possible
+from knuckleflow.study.labels import FORMATS, LabelSettings
 
-Label = tuple[str, Sequence[float]]  # a class name and corners in pixels
-
-
-def attach_labels(record: Record, source: str, read: Callable[[Record], Sequence[Label]]) -> list[str]:
-    """Give a record its boxes, or the fault in its labels. Returns the class of each label that was read."""
-    labels: Sequence[Label] = []
-    try:
-        if record.boxes is not None or record.label_problem:
-            raise InputError("the image is labelled twice")
-        labels = read(record)
-        record.boxes = _to_hand(labels, record)
-    except (InputError, OSError, UnicodeError) as error:
-        record.boxes, record.label_problem = None, f"{source}: {error}"
-    return [name for name, _ in labels]
+# Exports keep labels and images in sister folders.
+_LABEL_FOLDER = re.compile(r"(?<![^/])(labels?|annotations?|anns?)/", re.IGNORECASE)
+_IMAGE_FOLDERS = ("images/", "JPEGImages/", "")
+_ENOUGH = 5  # labelled images to judge a whole dataset by
 
 
-def ignored_classes(classes: Iterable[str], source: Path) -> list[str]:
-    """A note on the boxes whose class is no knuckle, so that a misspelt one doesn't go unseen."""
-    ignored = [f"'{name}' ({count})" for name, count in Counter(classes).items() if not parse_class(name)]
-    return (
-        [f"{source.name} has boxes of other classes, which are ignored: {', '.join(ignored[:10])}"] if ignored else []
-    )
+def image_of(sheet: Sheet, names: ImageNames) -> list[Record]:
+    """The images that a sheet may be of: those that one of its names fits alone, or else all that any fits."""
+    fits = []
+    for name in sheet.names:
+        fit = names.candidates(name)
+        for folder in _IMAGE_FOLDERS if len(fit) != 1 and _LABEL_FOLDER.search(name) else ():
+            fit = names.candidates(_LABEL_FOLDER.sub(folder, name)) or fit
+            if len(fit) == 1:
+                break
+        fits.append(fit)
+    sure = [fit for fit in fits if len(fit) == 1] or fits
+    return list({record.image: record for fit in sure for record in fit}.values())
 
 
-def _to_hand(labels: Sequence[Label], record: Record) -> Array:
-    """The image's (12, 4) boxes, NaN where a knuckle has none. Other classes are ignored, and a repeat counts once."""
-    unique = dict.fromkeys((parse_class(name), tuple(box)) for name, box in labels)
-    classes = [knuckle for knuckle, _ in unique if knuckle]
-    if not classes:
-        raise InputError("no knuckle boxes")
-    boxes = np.array([box for knuckle, box in unique if knuckle], dtype=float)
-    if not (np.isfinite(boxes).all() and (boxes[:, 2:] > boxes[:, :2]).all()):
-        raise InputError("a box has no area")
-    size = np.array([record.width, record.height])
-    if ((boxes[:, 2:] <= 0) | (boxes[:, :2] >= size)).any():
-        raise InputError(f"a box lies outside the {record.width}x{record.height} image")
-    boxes = boxes.clip(0, np.tile(size, 2))
-    if all(finger is None for finger, _ in classes):
-        return _by_geometry(np.array([joint for _, joint in classes]), boxes, record)
-    hand = np.full((len(FINGERS), len(JOINTS), 4), np.nan)
-    for (finger, joint), box in zip(classes, boxes, strict=True):
-        if finger is None:
-            raise InputError(f"a {JOINTS[joint]} box names no finger, while other boxes do")
-        if np.isfinite(hand[finger, joint, 0]):
-            raise InputError(f"two {FINGERS[finger]}_{JOINTS[joint]} boxes; expected one hand")
-        hand[finger, joint] = box
-    return hand.reshape(len(KNUCKLES), 4)
+def _chosen(found: Labels, path: Path, wanted: str | None, names: ImageNames) -> str:
+    """Of several formats in one folder, that which labels the most images."""
+    kinds = [kind for kind in FORMATS if found.sheets.get(kind)]
+    if not kinds or (wanted and wanted not in kinds):
+        held = f"; it holds {' and '.join(kinds)}" if kinds else ""
+        raise InputError(next(iter(found.unreadable.values()), f"{path} holds no {wanted or 'known'} labels{held}"))
+    if wanted or len(kinds) == 1:
+        return wanted or kinds[0]
+    counts = {kind: sum(len(image_of(sheet, names)) == 1 for _, sheet in found.sheets[kind]) for kind in kinds}
+    best = max(kinds, key=counts.__getitem__)
+    if others := [kind for kind in kinds if counts[kind] and kind != best]:
+        names.notes.append(f"{path.name} is read as {best}. Its {' and '.join(others)} labels need `box_format`.")
+    return best
 
 
-def _by_geometry(joints: Array, boxes: Array, record: Record) -> Array:
-    counts = np.bincount(joints, minlength=len(JOINTS))
-    if wrong := [f"{count} {joint}" for joint, count in zip(JOINTS, counts, strict=True) if count != len(FINGERS)]:
-        raise InputError(f"{' and '.join(wrong)} boxes; expected {len(FINGERS)} of each")
-    if record.side is None:
-        raise InputError("deriving the fingers needs the hand's side; set the dataset's `side`, or a `side` column")
-    return derive_fingers(np.stack([boxes[joints == joint] for joint in range(len(JOINTS))], axis=1), record.side)
+def _sheets(path: Path, settings: LabelSettings, names: ImageNames) -> list[tuple[str, Sheet]]:
+    """Each sheet, after the name of its file."""
+    alone = not path.is_dir()
+    files = [path.name] if alone else list_files(path, SUFFIXES, names.notes)
+    found = read_labels(path.parent if alone else path, files, settings.voc_origin, alone=alone)
+    sheets = found.sheets[kind := _chosen(found, path, settings.box_format, names)]
+    if kind == "voc" and found.voc_in_doubt:
+        raise InputError(
+            f"{path}: the VOC files don't show whether they count pixels from 0 or from 1; set the dataset's "
+            "`voc_origin` to 0 if xmax - xmin is the width, or to 1 if it is a pixel less, as PASCAL defines it"
+        )
+    for file, fault in found.unreadable.items():
+        if image_of(sheet := unreadable_sheet(file, fault), names) and kind in ("voc", "labelme"):
+            sheets.append((file, sheet))
+        elif file.lower().endswith(sheets[0][0].lower().rpartition(".")[2]):
+            raise InputError(fault)
+    return sheets if alone else [(f"{path.name}/{file}", sheet) for file, sheet in sheets]
+
+
+class _Reader:
+    def __init__(self, settings: LabelSettings, matched: Sequence[tuple[Record, Sheet]]) -> None:
+        self.settings, self.classes = settings, Classes(settings.classes)
+        self.mended: Counter[str] = Counter()
+        self.stretched = 0
+        self.usual = settings.labelled_on or usual_frame((record, self.size(sheet)) for record, sheet in matched)
+
+    def size(self, sheet: Sheet) -> Size | None:
+        given = self.settings.labelled_size
+        return sheet.size or ((given.width, given.height) if given else None)
+
+    def hand(self, record: Record, sheet: Sheet) -> Array:
+        frame = Frame(record, self.size(sheet), self.usual)
+        self.stretched += frame.stretched
+        shapes = [(knuckle, shape) for shape in sheet.shapes(frame.size) if (knuckle := self.classes.of(shape))]
+        if not shapes:
+            raise InputError("no knuckle boxes")
+        rectangles = frame.upright(np.array([shape.points for _, shape in shapes], dtype=float).reshape(-1, 4, 2))
+        record.drawn = upright_boxes(rectangles, self.settings.rotated_boxes)
+        return to_hand([knuckle for knuckle, _ in shapes], record.drawn, record, self.mended)
+
+    def attach(self, record: Record, sheets: Sequence[tuple[str, Sheet]]) -> None:
+        sheets = {"first": sheets[:1], "last": sheets[-1:]}.get(self.settings.repeats or "", sheets)
+        for source, sheet in sheets:
+            try:
+                hand = self.hand(record, sheet)
+                if record.boxes is not None and not np.array_equal(hand, record.boxes, equal_nan=True):
+                    raise InputError("it is labelled twice, differently; set the dataset's `repeats` to first or last")
+                record.boxes, record.drawn = hand, None
+            except (InputError, OSError, UnicodeError) as error:
+                record.boxes, record.label_problem = None, f"{source}: {error}"
+                return
+            except (AttributeError, KeyError, TypeError) as error:
+                record.boxes, record.label_problem = None, f"{source}: its entry is malformed: {error!r}"
+                return
+
+
+def _check_whole(path: Path, labelled: Sequence[Record], unsized: bool, notes: list[str]) -> None:
+    """Look for signs that the whole file was misread."""
+    if len(labelled) < _ENOUGH:
+        return
+    some = labelled[:: 1 + len(labelled) // 1000]
+    hands = np.array([record.boxes for record in some])
+    if possible(hands).mean() < 0.5:
+        raise InputError(
+            f"{path}: most hands have fingers that cross or boxes that cover each other, such as that of "
+            f"{some[int(possible(hands).argmin())].image}; check the class names, and which numbers are corners"
+        )
+    reach = np.nanmax(hands[..., 2:] / np.array([[(record.width, record.height)] for record in some]))
+    if unsized and reach < 0.5:
+        notes.append(
+            f"{path.name} has boxes in the top left only. If a smaller copy was labelled, set `labelled_size`."
+        )
+
+
+def apply_labels(path: Path, settings: LabelSettings, names: ImageNames) -> None:
+    """Give each record its boxes, or the fault in its labels."""
+    sheets, by_image = _sheets(path, settings, names), defaultdict(list)
+    records = names.choose([(sheet.names[0], image_of(sheet, names)) for _, sheet in sheets], path)
+    matched = [(record, sheet) for record, (_, sheet) in zip(records, sheets, strict=True) if record]
+    if not matched:
+        example = f"it has {sheets[0][1].names[0]}, and the folder {next(iter(names.records))}"
+        raise InputError(f"{path} labels none of the usable images; for example, {example}")
+    for record, entry in zip(records, sheets, strict=True):
+        if record:
+            by_image[record.image].append(entry)
+    reader = _Reader(settings, matched)
+    for image, own in by_image.items():
+        reader.attach(names.records[image], own)
+    reader.classes.check(path)
+    names.notes += reader.classes.notes(path)
+    names.notes += [f"{path.name}: {count} boxes {what}" for what, count in reader.mended.items()]
+    if reader.stretched:
+        note = f"{reader.stretched} images were labelled on a copy of another shape, which is taken to be stretched"
+        names.notes.append(f"{path.name}: {note}, not cropped or padded")
+    unsized = not any(reader.size(sheet) or sheet.fractions for _, sheet in matched)
+    _check_whole(path, [each for each in names.records.values() if each.boxes is not None], unsized, names.notes)

@@ -3,22 +3,25 @@
 import unicodedata
 from collections.abc import Callable
 from itertools import takewhile
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from knuckleflow.datasets.metadata import apply_facts, choice, read_rows
+from knuckleflow.datasets.metadata import apply_facts, choice, read_metadata
 from knuckleflow.datasets.names import ImageNames
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
+from knuckleflow.formats.spreadsheets import read_rows
 from knuckleflow.images import View
 from knuckleflow.study.schema import Dataset
 
 FACE = View((78, 70, 172, 195), (84, 112))  # of an LFW image, as the face paper has it
+_HAND_INFO = {name: (name,) for name in ("id", "aspectofhand", "imagename")}
 
 
 def plain(dataset: Dataset, names: ImageNames) -> list[Record]:
     """Any folder. `metadata`, if given, says who is in each image."""
     if dataset.metadata:
-        apply_facts(list(read_rows(dataset.metadata, ("image",))), dataset.metadata, names, dataset.breakdowns or ())
+        with names.gathering():
+            apply_facts(read_metadata(dataset.metadata), dataset.metadata, names, dataset.breakdowns or ())
     return list(names.records.values())
 
 
@@ -30,17 +33,22 @@ def polyu_hd(dataset: Dataset, names: ImageNames) -> list[Record]:
     return [record for record in plain(dataset, names) if "segmented images/" not in record.image.lower()]
 
 
+def hand_info(images: Path) -> Path | None:
+    """11k Hands' table, in a folder or one of the two above it."""
+    return next((path for each in (images, *images.parents[:2]) if (path := each / "HandInfo.csv").is_file()), None)
+
+
 def hands_11k(dataset: Dataset, names: ImageNames) -> list[Record]:
     """11k Hands: `HandInfo.csv` gives the subject and the aspect. Palms are not part of the dataset."""
-    nearby = (folder / "HandInfo.csv" for folder in (dataset.images, *dataset.images.parents[:2]))
-    info = dataset.metadata or next((path for path in nearby if path.is_file()), None)
+    info = dataset.metadata or hand_info(dataset.images)
     if info is None:
         raise InputError(f"no HandInfo.csv in or above {dataset.images}; give its path as `metadata`")
     rows, palms = [], set()
-    for place, row in read_rows(info, ("id", "aspectofhand", "imagename")):
+    for place, row in read_rows(info, _HAND_INFO, set(_HAND_INFO).issubset, "the columns id, aspectOfHand, imageName"):
         aspect, _, side = row["aspectofhand"].partition(" ")
-        if choice(place, "aspect", aspect, {"dorsal": False, "palmar": True}):
-            palms |= {record.image for record in names.candidates(row["imagename"])}
+        with names.gathering():
+            if choice(place, "aspect", aspect, {"dorsal": False, "palmar": True}):
+                palms |= {record.image for record in names.candidates(row["imagename"])}
         # Spreadsheets drop the official zero padding, and that must not move a subject to the other split.
         subject = row["id"] and row["id"].zfill(7)
         rows.append((place, row | {"image": row["imagename"], "subject": subject, "side": side.strip()}))

@@ -1,43 +1,35 @@
-"""Subjects, sides and splits from a CSV file."""
+"""Subjects, sides and splits from a spreadsheet."""
 
-import csv
-import io
-from collections.abc import Iterator, Mapping, Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from knuckleflow.anatomy import Side
 from knuckleflow.datasets.names import ImageNames
 from knuckleflow.errors import InputError, unknown
+from knuckleflow.formats.spreadsheets import IMAGE, Row, read_rows
 
 T = TypeVar("T")
 
-_BLANKS = ("", "-", "?", "na", "n/a", "nan", "none", "null", "unknown")
+COLUMNS = {
+    "image": IMAGE,
+    "subject": ("subject", "subjectid", "participant", "participantid", "person", "personid"),
+    "side": ("side", "handside", "hand"),
+    "split": ("split",),
+}
 _SIDES: dict[str, Side] = {"left": "left", "l": "left", "right": "right", "r": "right"}
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+_SIDES |= {"left hand": "left", "lh": "left", "right hand": "right", "rh": "right"}
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "validation"
 )
 
 
-def read_rows(path: Path, required: tuple[str, ...]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield each row below the header as its place in the file, and its text by lower-case column name.
-
-    Words for a missing value become blank, or every `unknown` subject would be one person.
-    """
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        for delimiter in ",;\t":
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            for row in reader:
-                if set(required) <= set(header := [cell.strip().lower() for cell in row]):
-                    for cells in reader:
-                        if any(stripped := ["" if cell.strip().lower() in _BLANKS else cell.strip() for cell in cells]):
-                            padded = stripped + [""] * len(header)
-                            yield f"{path}, line {reader.line_num}", dict(zip(header, padded, strict=False))
-                    return
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise InputError(f"can't read {path} ({error}); save it as CSV in UTF-8") from error
-    raise InputError(f"{path} has no header row with the columns {', '.join(required)}")
+def read_metadata(path: Path) -> list[Row]:
+    """A title may be the one word `Photo`, so a header needs a second column."""
+    return read_rows(
+        path, COLUMNS, lambda names: "image" in names and len(names - {""}) > 1, "`image` and another column"
+    )
 
 
 def choice(place: str, what: str, value: str, choices: Mapping[str, T]) -> T | None:
@@ -47,20 +39,32 @@ def choice(place: str, what: str, value: str, choices: Mapping[str, T]) -> T | N
     return choices.get(value.lower())
 
 
-def apply_facts(rows: list[tuple[str, dict[str, str]]], path: Path, names: ImageNames, traits: Sequence[str]) -> None:
+def apply_facts(rows: list[Row], path: Path, names: ImageNames, traits: Sequence[str]) -> None:
     """Fill in `subject`, `side`, `split` and some `traits` from their columns. Rows of absent images are skipped."""
     for trait in traits:
         if rows and trait not in rows[0][1]:
             raise InputError(f"`breakdowns` in {path}: {unknown('column', trait, rows[0][1])}")
     seen: dict[str, object] = {}
     matched = names.match([row["image"] for _, row in rows], path, complete=False)
+    if not any(matched):
+        raise InputError(f"{path} names none of the images, such as {next(iter(names.records))}")
     for (place, row), record in zip(rows, matched, strict=True):
-        if record:
+        if not record:
+            continue
+        with names.gathering():
+            subject = unicodedata.normalize("NFC", row.get("subject", ""))
             side = choice(place, "side", row.get("side", ""), _SIDES)
-            facts = (row.get("subject"), side, choice(place, "split", row.get("split", ""), _SPLITS))
+            facts = (subject, side, choice(place, "split", row.get("split", ""), SPLITS))
             record.traits = {trait: row[trait].casefold() for trait in traits}
             if seen.setdefault(record.image, (facts, record.traits)) != (facts, record.traits):
                 raise InputError(f"{place}: {record.image} is listed twice, with different values")
             record.subject, record.side, record.split = facts[0] or record.subject, side or record.side, facts[2]
-    if not seen:
-        raise InputError(f"{path} names none of the images, such as {next(iter(names.records))}")
+    _note_alike({record.subject for record in matched if record and record.subject}, path, names.notes)
+
+
+def _note_alike(subjects: set[str], path: Path, notes: list[str]) -> None:
+    spellings: dict[str, str] = {}
+    for subject in sorted(subjects):
+        if (first := spellings.setdefault(subject.casefold().lstrip("0").removesuffix(".0"), subject)) != subject:
+            notes.append(f"{path.name} has the subjects '{first}' and '{subject}', who count as two people")
+            return

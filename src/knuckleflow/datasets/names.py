@@ -3,9 +3,10 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
@@ -22,8 +23,8 @@ def list_files(folder: Path, endings: Iterable[str], notes: list[str]) -> list[s
     for place, folders, files in os.walk(folder, onerror=closed, followlinks=True):
         visited.add(Path(place).resolve())
         folders[:] = sorted(name for name in folders if name[0] != "." and Path(place, name).resolve() not in visited)
-        below = Path(place).relative_to(folder)
-        for path in ((below / name).as_posix() for name in files if name[0] != "." and name.lower().endswith(endings)):
+        below = f"{Path(place).relative_to(folder).as_posix()}/".removeprefix("./")
+        for path in (below + name for name in files if name[0] != "." and name.lower().endswith(endings)):
             if path.encode(errors="replace").decode() == path:
                 found.append(path)
             else:
@@ -33,22 +34,33 @@ def list_files(folder: Path, endings: Iterable[str], notes: list[str]) -> list[s
 
 def name_parts(name: str) -> tuple[str, ...]:
     """A path's parts, without the differences that file systems and people make in spelling it."""
-    return PurePosixPath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/").casefold()).parts
+    parts = unicodedata.normalize("NFC", name.strip()).replace("\\", "/").casefold().split("/")
+    return tuple(part for part in parts if part not in ("", "."))
 
 
 class ImageNames:
     """Finds an image by the end of its path, in any letter case, with or without its suffix.
 
-    What is worth telling the user while files are read against these names goes into `notes`.
+    What is worth telling the user while files are read against these names goes into `notes`. Faults that
+    stop a run, but need not stop the reading, go into `errors`.
     """
 
     def __init__(self, records: Mapping[str, Record], notes: list[str]) -> None:
         self.records, self.notes = records, notes
+        self.errors: list[str] = []
         self._by_name: dict[str, list[tuple[tuple[str, ...], Record]]] = defaultdict(list)
         for image, record in records.items():
             *folders, name = name_parts(image)
             for spelling in {name, name.rpartition(".")[0]}:
                 self._by_name[spelling].append((tuple(reversed(folders)), record))
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Put the block's `InputError` into `errors`."""
+        try:
+            yield
+        except InputError as error:
+            self.errors.append(str(error))
 
     def candidates(self, name: str) -> list[Record]:
         """The images that fit a name best."""
@@ -67,11 +79,13 @@ class ImageNames:
         return [record for fit, record in fitting if fit == best]
 
     def match(self, names: Iterable[str], source: Path, *, complete: bool = True) -> list[Record | None]:
-        """The usable image that each of a file's names means, if any.
+        """The usable image that each of a file's names means, if any."""
+        return self.choose([(name, self.candidates(name)) for name in names], source, complete=complete)
 
-        Names that fit several images are noted, and so are those that fit none, if the folder should be `complete`.
-        """
-        fits = [(name, self.candidates(name)) for name in names]
+    def choose(
+        self, fits: Sequence[tuple[str, list[Record]]], source: Path, *, complete: bool = True
+    ) -> list[Record | None]:
+        """Names that fit several images are noted, and so are those that fit none, if the folder is `complete`."""
         if doubts := [f"'{name}' could be {fit[0].image} or {fit[1].image}" for name, fit in fits if len(fit) > 1]:
             if not any(len(fit) == 1 for _, fit in fits):
                 raise InputError(f"{source}: {doubts[0]}; give each image's path below the images folder")

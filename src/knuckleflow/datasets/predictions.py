@@ -1,5 +1,6 @@
 """Another tool's boxes, from Parquet or COCO results."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,11 @@ import pyarrow.parquet as pq
 
 from knuckleflow.anatomy import JOINTS, parse_class
 from knuckleflow.boxes import box_table, corners_of, validated
-from knuckleflow.datasets.coco import read_coco
-from knuckleflow.datasets.labels import ignored_classes
+from knuckleflow.datasets.classes import ignored_classes
+from knuckleflow.datasets.frames import Frame
 from knuckleflow.datasets.names import ImageNames
 from knuckleflow.errors import InputError
+from knuckleflow.formats.coco import read_coco
 
 _FRACTIONS = 2  # If no coordinate is larger, they are not pixels.
 
@@ -42,23 +44,23 @@ def _from_parquet(path: Path) -> pa.Table:
 
 def _from_coco(path: Path, labels: Path | None, names: ImageNames) -> pa.Table:
     entries, rows = read_coco(path, labels), []
-    names.notes += ignored_classes((category.name for _, annotations in entries for category, _ in annotations), path)
+    classes = (category.name for _, annotations in entries for category, _ in annotations)
+    names.notes += ignored_classes(Counter(name for name in classes if not parse_class(name)), path)
     for image, annotations in entries:
         try:
             fit = names.candidates(image.file_name)
-            scale = np.tile(image.scale_to(fit[0]), 2) if annotations and fit and fit[0].width else 1
+            frame = Frame(fit[0], image.size, "upright") if annotations and fit and fit[0].width else None
             for category, annotation in annotations:
                 if knuckle := parse_class(category.name):
                     finger, joint = knuckle
                     if finger is None:
                         raise InputError(f"the class '{category.name}' names no finger; use names such as index_pip")
-                    rows.append(
-                        (image.file_name, finger * len(JOINTS) + joint, annotation.corners() * scale, annotation.score)
-                    )
+                    corners = frame.corners(annotation.corners()) if frame else annotation.corners()
+                    rows.append((image.file_name, finger * len(JOINTS) + joint, corners, annotation.score))
         except InputError as error:
             raise InputError(f"{path}: {image.file_name}: {error}") from error
-    images, knuckles, corners, scores = zip(*rows, strict=True) if rows else ((),) * 4
-    return box_table(images, np.array(knuckles), np.array(corners), np.array(scores, dtype=float))
+    images, knuckles, boxes, scores = zip(*rows, strict=True) if rows else ((),) * 4
+    return box_table(images, np.array(knuckles), np.array(boxes), np.array(scores, dtype=float))
 
 
 def keyed_by_hash(table: pa.Table, names: ImageNames, source: Path) -> pa.Table:

@@ -75,14 +75,22 @@ class Selection:
         pairs = zip(self.column("subject"), self.column("side"), strict=True)
         return np.array([f"{subject} {side}" if side else subject for subject, side in pairs])
 
+    def owners(self) -> Array:
+        """Each image's subject. Where that is unknown, the image stands for one."""
+        return np.where(self.has("subject"), self.column("subject"), self.column("sha256")).astype(str)
+
+    def traits(self) -> dict[str, Array]:
+        """The metadata columns that results are broken down by."""
+        names = [name for name in pq.read_schema(self.index).names if name.startswith(TRAIT)]
+        return {name.removeprefix(TRAIT): self.column(name).astype(str) for name in names}
+
     def roster(self, gallery: str | None) -> Roster:
         """Whose the images are, with a glob for any gallery."""
-        traits = [name for name in pq.read_schema(self.index).names if name.startswith(TRAIT)]
         return Roster(
             self.column("subject").astype(str),
             self.column("side").astype(str),
             np.array([in_gallery(image, gallery) for image in self.column("image")]) if gallery else None,
-            {name.removeprefix(TRAIT): self.column(name).astype(str) for name in traits},
+            self.traits(),
         )
 
     def photos(self) -> list[Photo]:

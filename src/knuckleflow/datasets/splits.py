@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from knuckleflow.datasets.metadata import SPLITS
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
 from knuckleflow.store.digests import digest
@@ -12,12 +13,20 @@ def hashed_split(subject: str, share: float) -> str:
     return "train" if int(digest(subject.encode())[:8], 16) < share * 16**8 else "test"
 
 
+def folder_split(image: str) -> str | None:
+    """The split that one of an image's folders is named after."""
+    return next(filter(None, map(SPLITS.get, image.lower().split("/")[:-1])), None)
+
+
 def assign_splits(records: Collection[Record], split: str | float | None) -> None:
     """Set each record's split: from the dataset's `split` key, else from its column, else by hash, half and half.
 
     Without any subject ids, each image stands for a subject. Where only some have one, the others get no split.
     """
-    if split is None and any(record.split for record in records):
+    if split == "folders":
+        for record in records:
+            record.split = folder_split(record.image)
+    if split == "folders" or (split is None and any(record.split for record in records)):
         _check_disjoint(records)
         return
     identified = any(record.subject for record in records)
@@ -31,9 +40,12 @@ def assign_splits(records: Collection[Record], split: str | float | None) -> Non
 
 def _check_disjoint(records: Collection[Record]) -> None:
     trained = {record.subject: record.image for record in records if record.subject and record.split == "train"}
-    for record in records:
-        if record.split == "test" and record.subject in trained:
-            raise InputError(
-                f"the `split` column puts subject {record.subject} in both train ({trained[record.subject]}) "
-                f"and test ({record.image}); give each subject one split"
+    tested = {record.subject: record.image for record in records if record.split == "test"}
+    if both := sorted(subject for subject in trained if subject in tested):
+        raise InputError(
+            "\n".join(
+                f"the split puts subject {subject} in both train ({trained[subject]}) and test ({tested[subject]}); "
+                "give each subject one split"
+                for subject in both
             )
+        )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from knuckleflow.anatomy import KNUCKLES
+from knuckleflow.anatomy import KNUCKLES, Array
 from knuckleflow.boxes import answers, ranked
 from knuckleflow.hands.decoding import DEPTH, possible
 from knuckleflow.hands.pose import TEMPLATES, fit_pose, points, sides
@@ -19,6 +19,13 @@ SCHEMA = pa.schema(
 )
 
 
+def plausible(hands: Array) -> Array:
+    """Whether hands (n, 12, 4) are possible, and not far from the typical one."""
+    places = points(hands)
+    errors = np.nansum(abs(fit_pose(places).upright(places) - TEMPLATES[0]) ** 2, axis=1)
+    return np.asarray((np.sqrt(errors / np.isfinite(places).sum(axis=1).clip(min=1)) <= _MISSHAPEN) & possible(hands))
+
+
 def verdicts(candidates: pa.Table, chosen: pa.Table, images: Sequence[str], given: Sequence[str | None]) -> pa.Table:
     """For each image: accept, review or reject, the first reason that holds, and the side that its knuckles give.
 
@@ -27,11 +34,10 @@ def verdicts(candidates: pa.Table, chosen: pa.Table, images: Sequence[str], give
     boxes, scores = ranked(candidates, pa.array(images, pa.string()), DEPTH)
     hands, stated = answers(chosen, images), np.array(given, dtype=object)
     pose, side, count = fit_pose(points(hands)), sides(hands), np.isfinite(hands[..., 0]).sum(axis=1)
-    misfit = np.sqrt(np.nansum(abs(pose.upright(points(hands)) - TEMPLATES[0]) ** 2, axis=1) / count.clip(min=1))
     apart = abs(pose.upright(points(boxes).reshape(len(images), -1)).reshape(scores.shape)) > 1.2
     reasons = {
         ("reject", "no hand"): count == 0,
-        ("reject", "impossible anatomy"): (misfit > _MISSHAPEN) | ~possible(hands),
+        ("reject", "impossible anatomy"): ~plausible(hands),
         ("review", _TWO_HANDS): (apart & (scores >= _SURE)).any(axis=2).sum(axis=1) >= _OTHER_HAND,
         ("review", _OTHER_SIDE): side.astype(bool) & stated.astype(bool) & (side != stated),
         ("review", "its best boxes were no possible hand"): ~possible(boxes[:, :, 0]),

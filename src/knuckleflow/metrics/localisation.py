@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from knuckleflow.anatomy import KNUCKLES, PAPER_WORDS, Array, centres
 from knuckleflow.boxes import iou
@@ -11,6 +12,7 @@ from knuckleflow.boxes import iou
 SUITABLE_IOU = np.array([0.5 if joint == "pip" else 0.3 for _, joint in KNUCKLES])
 _SCALES = {"fbb": 1.0, "hbb": 0.5, "qbb": 0.25}
 METRICS = ("suitable", "mean_iou", *_SCALES)
+OVERALL = "all"  # the part that has every joint
 
 
 def image_totals(truth: Array, found: Array, *, points: bool = False) -> dict[str, Array]:
@@ -27,6 +29,15 @@ def image_totals(truth: Array, found: Array, *, points: bool = False) -> dict[st
     for joint in PAPER_WORDS:
         scored = np.isfinite(truth[..., 0]) & np.array([name == joint for _, name in KNUCKLES])
         totals |= {f"{joint}_{name}": np.where(scored, values, 0).sum(axis=1) for name, values in outcomes.items()}
+    return totals
+
+
+def pooled(totals: pa.Table) -> pa.Table:
+    """Add the part `OVERALL` to a table of `image_totals`."""
+    for name in ("n", *METRICS):
+        if f"pip_{name}" in totals.column_names:
+            sums = np.sum([np.asarray(totals[f"{joint}_{name}"]) for joint in PAPER_WORDS], axis=0)
+            totals = totals.append_column(f"{OVERALL}_{name}", pa.array(sums))
     return totals
 
 

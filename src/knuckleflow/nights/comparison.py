@@ -24,7 +24,7 @@ def _verdict(metric: str, change: float, interval: list[float] | None) -> str:
     return "better" if change * METRICS[metric] > 0 else "worse"
 
 
-def compare(before: Evidence, after: Evidence, subjects: Array) -> list[dict[str, Any]]:
+def compare(before: Evidence, after: Evidence, subjects: Array, *, with_new: bool = True) -> list[dict[str, Any]]:
     """One row per figure. `subjects` has one for each image of `after`; where it is None, the image stands alone."""
     earlier = pc.index_in(after.table["image"], before.table["image"].combine_chunks())
     shared = np.asarray(earlier.is_valid())
@@ -39,7 +39,7 @@ def compare(before: Evidence, after: Evidence, subjects: Array) -> list[dict[str
     margins = {}
     if now != was and count >= LEAST_SUBJECTS:
         margins = paired_margins(before.statistic(old, groups), after.statistic(new, groups), groups.max() + 1)
-    fresh = after.figures_of_new(added) if len(added) else {}
+    fresh = after.figures_of_new(added) if len(added) and with_new else {}
 
     counts = {"shared_images": len(new), "subjects": count, "new_images": len(added)}
     counts["removed_images"] = len(before.table) - len(old)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from knuckleflow.metrics.bootstrap import LEAST_SUBJECTS
+from knuckleflow.report.grids import figure_text, grouped
 from knuckleflow.report.results import Results, Rows
-from knuckleflow.report.tables import figure_text, grouped, metric_name, source_name
+from knuckleflow.report.tables import metric_name, source_name
 
 _VERDICTS = {
     "worse": "worse by more than noise",

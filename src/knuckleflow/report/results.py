@@ -18,6 +18,13 @@ def _schema(*groups: tuple[pa.DataType, str]) -> pa.Schema:
 
 _MATCHED = "dataset train handedness detector matcher protocol gallery"
 _RATES = "eer auc fta fnmr_100 fnmr_1000 fnmr_10000"
+_LOCATED = "suitable mean_iou fbb hbb qbb"
+
+
+def _ends(metrics: str) -> tuple[pa.DataType, str]:
+    return pa.float64(), " ".join(f"{name}_low {name}_high" for name in metrics.split())
+
+
 _SCHEMAS = {
     "stages": _schema(
         (pa.string(), "stage state"),
@@ -29,16 +36,30 @@ _SCHEMAS = {
     "localisation": _schema(
         (pa.string(), "train test handedness detector joint"),
         (pa.int64(), "n"),
-        (pa.float64(), "suitable mean_iou fbb hbb qbb"),
+        (pa.float64(), _LOCATED),
         (pa.int64(), "images"),
         (pa.bool_(), "train_model_labelled test_model_labelled"),
+        (pa.float64(), "ap ap50 ap75"),
+        _ends(_LOCATED),
+    ),
+    "localisation_groups": _schema(
+        (pa.string(), "train test handedness detector by value"),
+        (pa.int64(), "n images subjects"),
+        (pa.float64(), _LOCATED),
+        (pa.bool_(), "train_model_labelled test_model_labelled"),
+        _ends(_LOCATED),
+    ),
+    "contrasts": _schema(
+        (pa.string(), "kind dataset train handedness detector matcher protocol against part metric verdict"),
+        (pa.float64(), "value other low high"),
+        (pa.int64(), "shared_images subjects"),
     ),
     "matching": _schema(
         (pa.string(), f"{_MATCHED} region"),
         (pa.float64(), f"{_RATES} rank1 cllr min_cllr"),
         (pa.int64(), "images subjects genuine impostor"),
         (pa.bool_(), "train_model_labelled"),
-        (pa.float64(), " ".join(f"{name}_low {name}_high" for name in f"{_RATES} rank1 cllr".split())),
+        _ends(f"{_RATES} rank1 cllr"),
         (pa.list_(pa.float64()), "cmc"),
         (pa.list_(pa.list_(pa.float64())), "det tippett"),
     ),
@@ -95,6 +116,8 @@ class Results:
     changes: Rows = field(default_factory=list)
     robustness: Rows = field(default_factory=list)
     breakdowns: Rows = field(default_factory=list)
+    localisation_groups: Rows = field(default_factory=list)
+    contrasts: Rows = field(default_factory=list)
 
     @property
     def missing(self) -> Rows:

@@ -1,115 +1,42 @@
 """The papers' tables as text, for the terminal and the page alike."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from math import inf
+from statistics import fmean
 from typing import Any
 
 from knuckleflow.anatomy import PAPER_WORDS
+from knuckleflow.metrics import coco
+from knuckleflow.metrics.localisation import OVERALL
 from knuckleflow.metrics.verification import FALSE_MATCH_RATES
+from knuckleflow.report.grids import NAMES, Section, Table, best_of, figure_text, grouped, lay_out
 from knuckleflow.report.results import Results, Rows
+from knuckleflow.study.schema import FUSION
 
-_METRICS = {
-    "suitable": "Suitable %",
-    "mean_iou": "Mean IoU",
-    "fbb": "FBB %",
-    "hbb": "HBB %",
-    "qbb": "QBB %",
-    "eer": "EER %",
-    "auc": "AUC %",
-    "fta": "FTA %",
-    "accuracy": "Accuracy %",
-    "rank1": "Rank-1 %",
-    "length": "Length",
-    "cllr": "Cllr",
-    "min_cllr": "Minimum Cllr",
-    "fnmr_100": "FNMR % at FMR 1%",
-    "fnmr_1000": "at 0.1%",
-    "fnmr_10000": "at 0.01%",
-}
 MATCHING_KEY = ("dataset", "matcher", "train", "handedness", "protocol")
 _REGIONS = PAPER_WORDS | {"hand": "hand", "fused": "fused"}
 
 
-@dataclass(frozen=True)
-class Table:
-    """What `heading` names on each row, and columns in groups."""
-
-    title: str
-    groups: dict[str, list[str]]
-    rows: dict[str, list[str]]
-    heading: str = "detector"
-
-
-@dataclass(frozen=True)
-class Section:
-    """Some tables. `key` finds their pictures: for localisation it is the training set, handedness and test set."""
-
-    title: str
-    detail: str
-    tables: list[Table]
-    key: tuple[str | None, ...] | None = None
-
-
-def grouped(rows: Rows, *columns: str) -> dict[Any, Rows]:
-    """Rows by their values in some columns, in order."""
-    groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(row[column] for column in columns)].append(row)
-    return groups
-
-
-def figure_text(metric: str, value: float | None, sign: str = "") -> str:
-    """A figure as tables show it. `sign` is "+" for a difference."""
-    if value is None:
-        return "-"
-    if metric == "length":
-        return str(value)
-    if metric in ("mean_iou", "cllr", "min_cllr"):
-        return f"{value:{sign}.3f}"
-    return f"{100 * value:{sign}.{2 if metric.startswith(('eer', 'auc', 'fnmr')) else 1}f}"
-
-
-def _table(
-    title: str, rows: Rows, part: str, layout: Mapping[str, Mapping[str, str]], heading: str = "detector"
-) -> Table:
-    """Lay out metrics by the values of the column `part`. A detector that has none of them gets no row."""
-    cells = {}
-    for (detector,), own in grouped(rows, heading).items():
-        by_part = {row[part]: row for row in own}
-        texts = [figure_text(metric, by_part[name][metric]) for metric, parts in layout.items() for name in parts]
-        if set(texts) != {"-"}:
-            cells[detector] = texts
-    return Table(title, {_METRICS[metric]: list(parts.values()) for metric, parts in layout.items()}, cells, heading)
+def leading(rows: Rows) -> dict[str, Any]:
+    """The fusion's row, or else that of the last detector."""
+    return next((row for row in rows if row["detector"] == FUSION), rows[-1])
 
 
 def _robustness(results: Results) -> Iterator[Section]:
     for (_, _, test), rows in grouped(results.robustness, "train", "handedness", "test").items():
         layout = dict.fromkeys(("suitable", "mean_iou", "fbb"), PAPER_WORDS)
-        tables = [_table(name, own, "joint", layout, "copy") for (name,), own in grouped(rows, "detector").items()]
-        yield Section(f"Robustness on {test}{_training(rows[0])}", "On changed copies of the scored images.", tables)
+        tables = [lay_out(name, own, "joint", layout, "copy") for (name,), own in grouped(rows, "detector").items()]
+        yield Section(f"Robustness on {test}{training(rows[0])}", "On changed copies of the scored images.", tables)
 
 
-def _training(row: Mapping[str, Any]) -> str:
+def training(row: Mapping[str, Any]) -> str:
+    """What follows a name, to say how its detectors were trained."""
     labels = " (model-labelled)" if row["train_model_labelled"] else ""
     return (
         f", trained on {row['train']}{labels}, {row['handedness'].upper()}"
         if row["train"]
         else f", {row['handedness'].upper()}"
     )
-
-
-def _intervals(rows: Rows) -> Table:
-    shown, cells = [("eer", "hand"), ("eer", "fused"), ("rank1", "fused"), ("cllr", "fused")], {}
-    for (detector,), own in grouped(rows, "detector").items():
-        regions = {row["region"]: row for row in own}
-        ends = [
-            [figure_text(name, regions[region][f"{name}_{end}"]) for end in ("low", "high")] for name, region in shown
-        ]
-        if any(low != "-" for low, _ in ends):
-            cells[detector] = [low if low == "-" else f"{low} to {high}" for low, high in ends]
-    return Table("95% intervals", {"EER %": ["hand", "fused"], "Rank-1 %": ["fused"], "Cllr": ["fused"]}, cells)
 
 
 def _breakdown(detector: str, rows: Rows) -> Table:
@@ -119,7 +46,7 @@ def _breakdown(detector: str, rows: Rows) -> Table:
         figures = [figure_text("eer", hand["eer"]), figure_text("eer", fused["eer"]), figure_text("fta", hand["fta"])]
         cells[f"{trait}: {value}"] = [*(str(fused[name]) for name in counts), *figures]
     groups = {"Count": [*counts], "EER %": ["hand", "fused"], "FTA %": ["hand"]}
-    return Table(f"Within groups, {detector}", groups, cells, "group")
+    return Table(f"Within groups, {detector}", groups, cells, "group", minor=True)
 
 
 def _matching(results: Results) -> Iterator[Section]:
@@ -132,15 +59,14 @@ def _matching(results: Results) -> Iterator[Section]:
         (dataset, matcher, _, _, protocol), first = key, rows[0]
         pairs = f"those that match {first['gallery']} against the others" if first["gallery"] else "all against all"
         tables = [
-            _table("Equal error rate (Table 8)", rows, "region", {"eer": _REGIONS, "fta": {"hand": "hand"}}),
-            _table("Area under the ROC curve (Table 9)", rows, "region", {"auc": _REGIONS}),
-            _table("Operating points", rows, "region", dict.fromkeys(FALSE_MATCH_RATES, both)),
-            _table("Ranks and likelihood ratios", rows, "region", dict.fromkeys(("rank1", "cllr", "min_cllr"), fused)),
-            _intervals(rows),
+            lay_out("Equal error rate (Table 8)", rows, "region", {"eer": _REGIONS, "fta": {"hand": "hand"}}),
+            lay_out("Area under the ROC curve (Table 9)", rows, "region", {"auc": _REGIONS}),
+            lay_out("Operating points", rows, "region", dict.fromkeys(FALSE_MATCH_RATES, both)),
+            lay_out("Ranks and likelihood ratios", rows, "region", dict.fromkeys(("rank1", "cllr", "min_cllr"), fused)),
             *(_breakdown(detector, own) for (detector,), own in grouped(breakdowns[key], "detector").items()),
         ]
         yield Section(
-            f"Matching on {dataset} by {matcher}{_training(first)}" + f", {protocol}" * bool(protocol),
+            f"Matching on {dataset} by {matcher}{training(first)}" + f", {protocol}" * bool(protocol),
             f"{first['images']} images of {first['subjects']} subjects, {pairs}. "
             "FTA is the share of knuckles that were not found. A figure is left out where it has too few pairs.",
             [table for table in tables if table.rows],
@@ -162,7 +88,8 @@ def _by_grid(title: str, rows: Rows, metric: str) -> Table:
     cells = {(_grid(row), row["descriptor"]): row[metric] for row in sorted(rows, key=lambda row: row["grid"] or inf)}
     names = list(dict.fromkeys(row["descriptor"] for row in rows))
     texts = {grid: [figure_text(metric, cells.get((grid, name))) for name in names] for grid, _ in cells}
-    return Table(title, {_METRICS[metric]: names}, texts, "grid")
+    places = {(grid, number): text for grid, own in texts.items() for number, text in enumerate(own)}
+    return Table(title, {NAMES[metric]: names}, texts, "grid", best=best_of(places, metric))
 
 
 def _identification(results: Results) -> Iterator[Section]:
@@ -199,7 +126,7 @@ def source_name(row: Mapping[str, Any]) -> str:
 
 def metric_name(row: Mapping[str, Any]) -> str:
     """Which figure a row of `changes` holds, in the words of the tables."""
-    return f"{_METRICS[row['metric']]}, {_REGIONS.get(row['part'], row['part'])}"
+    return f"{NAMES[row['metric']]}, {_REGIONS.get(row['part'], row['part'])}"
 
 
 def figure_name(row: Mapping[str, Any]) -> str:
@@ -207,26 +134,112 @@ def figure_name(row: Mapping[str, Any]) -> str:
     return f"{row['metric']} ({row['part']}) of {source_name(row)}"
 
 
-def sections(results: Results) -> Iterator[Section]:
-    """Every table of a run."""
+def _precisions(rows: Rows) -> Table:
+    """Each joint's figure is a mean over four classes, so their mean is COCO's mAP."""
+    means = [
+        {"detector": detector, "joint": "mean"}
+        | {
+            name: fmean(known)
+            for name in coco.METRICS
+            if (known := [row[name] for row in own if row[name] is not None])
+        }
+        for (detector,), own in grouped(rows, "detector").items()
+    ]
+    layout = {"ap": PAPER_WORDS | {"mean": "mAP"}, "ap50": {"mean": "mean"}, "ap75": {"mean": "mean"}}
+    sample = f", on {coco.MOST_IMAGES:,} of the images" * (rows[0]["images"] > coco.MOST_IMAGES)
+    return lay_out(f"COCO average precision{sample}", rows + means, "joint", layout, minor=True)
+
+
+def _groups(rows: Rows) -> Table:
+    detector, metrics = leading(rows)["detector"] if rows else "", ("suitable", "mean_iou", "fbb")
+    cells = {
+        f"{row['by']}: {row['value']}": [str(row["images"]), str(row["subjects"])]
+        + [figure_text(name, row[name]) for name in metrics]
+        for row in rows
+        if row["by"] and row["detector"] == detector
+    }
+    groups = {"Count": ["images", "subjects"], "All knuckles": [NAMES[name] for name in metrics]}
+    return Table(f"Within groups, {detector}", groups, cells, "group", minor=True)
+
+
+def _matrix(results: Results) -> Iterator[Section]:
+    overall = [row for row in results.localisation_groups if row["by"] is None]
+    if len(grouped(overall, "train", "test")) > 1:
+        rows = [leading(own) for own in grouped(overall, "train", "handedness", "test").values()]
+        rows = [
+            row | {"trained on": f"{row['train'] or '-'}, {row['handedness'].upper()}, {row['detector']}"}
+            for row in rows
+        ]
+        tests = {row["test"]: row["test"] for row in rows}
+        modelled = {row[part]: None for row in rows for part in ("train", "test") if row[f"{part}_model_labelled"]}
+        note = f" The boxes of {' and '.join(modelled)} are model-labelled." * bool(modelled)
+        table = lay_out("All knuckles", rows, "test", dict.fromkeys(("fbb", "mean_iou"), tests), "trained on")
+        yield Section("Across datasets", f"Each training set against each test set.{note}", [table])
+
+
+def _contrasts(results: Results) -> Iterator[Section]:
+    titles = {"fusion": "The fusion against its best member", "handedness": "M2 against M1"}
+    for (kind,), rows in grouped(results.contrasts, "kind").items():
+        tables = []
+        for (metric, part), own in grouped(rows, "metric", "part").items():
+            table = Table(
+                NAMES[metric] + f", {part}" * (metric == "eer"),
+                {
+                    NAMES[metric]: [FUSION, "member", "which"] if kind == "fusion" else ["M2", "M1"],
+                    "Difference": ["value", "verdict"],
+                },
+                {},
+                "test",
+                minor=(metric, part) not in (("mean_iou", OVERALL), ("eer", "hand")),
+            )
+            for row in own:
+                how = [row["train"] and f"trained on {row['train']}", row["matcher"], row["protocol"]]
+                name = ", ".join(
+                    filter(
+                        None, [row["dataset"], *how, row["handedness"].upper() if kind == "fusion" else row["detector"]]
+                    )
+                )
+                cells = [figure_text(metric, row[end]) for end in ("value", "other")] + [row["against"]] * (
+                    kind == "fusion"
+                )
+                table.rows[name] = [*cells, figure_text(metric, row["value"] - row["other"], "+"), row["verdict"]]
+                if row["low"] is not None:
+                    table.intervals[name, len(cells)] = (
+                        figure_text(metric, row["low"], "+"),
+                        figure_text(metric, row["high"], "+"),
+                    )
+            tables.append(table)
+        detail = "On the same images. A difference is noise if its 95% interval, over subjects, holds zero."
+        yield Section(titles[kind], detail + " The member is the best on these images." * (kind == "fusion"), tables)
+
+
+def _localisation(results: Results) -> Iterator[Section]:
+    groups = grouped(results.localisation_groups, "train", "handedness", "test")
     for key, rows in grouped(results.localisation, "train", "handedness", "test").items():
         train, handedness, test = key
         within = train in (None, test)
-        box = _table(
+        box = lay_out(
             "Box form" + (" (Tables 1 and 2)" if within else ""),
             rows,
             "joint",
             dict.fromkeys(("suitable", "mean_iou"), PAPER_WORDS),
         )
         number = "Table 3" if within else {"m1": "Tables 4 and 5", "m2": "Tables 6 and 7"}[handedness]
-        point = _table(f"Point form ({number})", rows, "joint", dict.fromkeys(("fbb", "hbb", "qbb"), PAPER_WORDS))
+        point = lay_out(f"Point form ({number})", rows, "joint", dict.fromkeys(("fbb", "hbb", "qbb"), PAPER_WORDS))
         labels = "model-labelled boxes" if rows[0]["test_model_labelled"] else "labels"
         yield Section(
-            f"Localisation on {test}{_training(rows[0])}",
+            f"Localisation on {test}{training(rows[0])}",
             f"Scored against the {labels} of {rows[0]['images']} images.",
-            [table for table in (box, point) if table.rows],
+            [table for table in (box, point, _precisions(rows), _groups(groups[key])) if table.rows],
             key,
         )
+
+
+def sections(results: Results) -> Iterator[Section]:
+    """Every table of a run."""
+    yield from _localisation(results)
+    yield from _matrix(results)
     yield from _robustness(results)
     yield from _matching(results)
+    yield from _contrasts(results)
     yield from _identification(results)

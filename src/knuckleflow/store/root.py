@@ -107,6 +107,10 @@ class Store:
         """Where a study's runs are, each in a folder, with the link `latest`."""
         return self.root / "runs" / study
 
+    def checks(self, study: str) -> Path:
+        """Where a study's contact sheets are."""
+        return self.root / "checks" / study
+
     @property
     def prefect_home(self) -> Path:
         """Where the history of runs is kept when no Prefect server is configured."""

@@ -11,7 +11,8 @@ from knuckleflow.errors import InputError, explain
 from knuckleflow.study.schema import Study
 
 
-def _read(path: Path) -> dict[Any, Any]:
+def read_study(path: Path) -> dict[Any, Any]:
+    """A study file's keys, unchecked."""
     try:
         data = YAML(typ="safe", pure=True).load(path)
     except OSError as error:
@@ -25,12 +26,17 @@ def _read(path: Path) -> dict[Any, Any]:
 
 def pinned_baseline(path: Path) -> Any:
     """A study file's `baseline`, whatever else in it is wrong."""
-    return _read(path).get("baseline")
+    return read_study(path).get("baseline")
 
 
 def load_study(path: Path, recipe: str | None = None) -> Study:
     """Read and check a study file, optionally under another recipe. Its name defaults to the file's."""
-    data = {"name": path.stem} | _read(path) | ({"recipe": recipe} if recipe else {})
+    return study_of(read_study(path), path, recipe)
+
+
+def study_of(keys: dict[Any, Any], path: Path, recipe: str | None = None) -> Study:
+    """Check the keys of a study, as if they were the file at `path`."""
+    data = {"name": path.stem} | keys | ({"recipe": recipe} if recipe else {})
     try:
         return Study.model_validate(data, context={"folder": path.parent})
     except ValidationError as error:

@@ -20,6 +20,7 @@ from knuckleflow.copies import COPIES
 from knuckleflow.descriptors.grids import Grid
 from knuckleflow.errors import unknown
 from knuckleflow.study.descriptors import DescriptorEntry, descriptor_entry
+from knuckleflow.study.labels import LabelSettings, Size
 from knuckleflow.study.operation import Cluster, Duration, Limit
 from knuckleflow.study.recipes import Recipe, detector_settings
 from knuckleflow.study.settings import (
@@ -42,14 +43,7 @@ Training = Annotated[tuple[str, ...], ONE_OR_MORE, BeforeValidator(lambda names:
 Handednesses = Annotated[list[Handedness], ONE_OR_MORE, Field(min_length=1)]
 
 
-class Size(Strict):
-    """In pixels."""
-
-    width: int = Field(ge=1, le=16_384)
-    height: int = Field(ge=1, le=16_384)
-
-
-class Dataset(Strict):
+class Dataset(LabelSettings):
     """A folder of images, and the files that describe them."""
 
     images: ExistingPath
@@ -65,7 +59,7 @@ class Dataset(Strict):
     boxes_from: Name | None = None
     model_labelled: bool = False
     side: Side | None = None
-    split: Literal["train", "test"] | Annotated[float, Field(gt=0, lt=1)] | None = None
+    split: Literal["train", "test", "folders"] | Annotated[float, Field(gt=0, lt=1)] | None = None
     predictions: dict[Name, ExistingPath] = {}
     keypoints: dict[Name, ExistingPath] = {}
 
@@ -200,6 +194,7 @@ class Study(Strict):
     checkpoint_every: Duration = 60
     baseline: Name | None = None
     limits: list[Limit] = []
+    photographs: bool = True
 
     @field_validator("detectors", mode="before")
     @classmethod

@@ -61,9 +61,10 @@ class Strict(BaseModel):
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in data if isinstance(data, dict) else ():
-            if key not in known:
-                raise ValueError(unknown("key", str(key), known))
+        if strays := [
+            unknown("key", str(key), known) for key in (data if isinstance(data, dict) else ()) if key not in known
+        ]:
+            raise ValueError("\n".join(strays))
         return data
 
 

@@ -1,26 +1,15 @@
 """COCO files: boxes, results and keypoints."""
 
-import json
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from knuckleflow.anatomy import Array
-from knuckleflow.datasets.labels import Label, attach_labels, ignored_classes
-from knuckleflow.datasets.names import ImageNames
-from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError, explain
-
-
-def read_json(path: Path) -> Any:
-    """Parse a JSON file, or say why it can't be."""
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"can't read {path} as JSON: {error}") from error
+from knuckleflow.formats.sheets import Shape, Sheet, Size, beside, read_json, rectangle, stated_size
 
 
 class Image(BaseModel):
@@ -31,19 +20,15 @@ class Image(BaseModel):
     width: float | None = None
     height: float | None = None
 
-    def scale_to(self, record: Record) -> Array:
-        """The factors in x and y from these labels, which may be made on a resized copy, to the image's pixels."""
-        width, height = self.width or record.width, self.height or record.height
-        if (width - height) * (record.width - record.height) < 0:
-            raise InputError(
-                f"labelled at {width:g}x{height:g}, but the upright image is {record.width}x{record.height}; "
-                "label it as it is shown, with its EXIF rotation applied"
-            )
-        return np.array([record.width / width, record.height / height])
+    @property
+    def size(self) -> Size | None:
+        return stated_size(self.width, self.height)
 
 
 class Category(BaseModel):
     """An entry of `categories`."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: int | str
     name: str
@@ -58,6 +43,8 @@ class Annotation(BaseModel):
     bbox: Any = None  # Checked by `corners`, so that a faulty box costs one image and not the file.
     keypoints: list[float] = []
     score: float | None = None
+    iscrowd: bool | None = None
+    attributes: Any = None
 
     def corners(self) -> Array:
         """The box as (x1, y1, x2, y2)."""
@@ -77,15 +64,14 @@ class _Coco(BaseModel):
 Annotations = list[tuple[Category, Annotation]]
 
 
-def _parse(path: Path, labels: Path | None) -> _Coco:
-    data = read_json(path)
+def _parse(data: Any, path: Path, labels: Path | None) -> _Coco:
     if isinstance(data, list):
-        if labels is None or not labels.is_file():
+        if labels is None or labels.suffix.lower() != ".json":
             raise InputError(
                 f"{path} is a bare list of results, whose ids mean nothing without COCO labels; "
                 "give those, or a file with `images`, `categories` and `annotations`"
             )
-        data = dict(_parse(labels, None)) | {"annotations": data}
+        data = dict(_parse(read_json(labels), labels, None)) | {"annotations": data}
     try:
         return _Coco.model_validate(data)
     except ValidationError as error:
@@ -97,7 +83,10 @@ def read_coco(path: Path, labels: Path | None = None) -> list[tuple[Image, Annot
 
     An id that isn't listed gets a name that says so, and is then reported like any unknown image or class.
     """
-    coco = _parse(path, labels)
+    return _entries(_parse(read_json(path), path, labels), path)
+
+
+def _entries(coco: _Coco, path: Path) -> list[tuple[Image, Annotations]]:
     categories = {str(category.id): category for category in coco.categories}
     images: dict[str, tuple[Image, Annotations]] = {str(image.id): (image, []) for image in coco.images}
     if len(images) < len(coco.images) or len(categories) < len(coco.categories):
@@ -112,15 +101,19 @@ def read_coco(path: Path, labels: Path | None = None) -> list[tuple[Image, Annot
     return list(images.values())
 
 
-def _labels(image: Image, annotations: Annotations, record: Record) -> list[Label]:
-    scale = np.tile(image.scale_to(record), 2)
-    return [(category.name, (annotation.corners() * scale).tolist()) for category, annotation in annotations]
+def _shapes(annotations: Annotations, _size: Size) -> list[Shape]:
+    shapes = []
+    for category, each in annotations:
+        degrees = each.attributes.get("rotation", 0) if isinstance(each.attributes, dict) else 0  # CVAT's
+        boxed = not each.iscrowd and not (each.keypoints and not each.bbox)
+        x1, y1, x2, y2 = each.corners().tolist() if boxed else [0] * 4
+        shapes.append(Shape(category.name, rectangle(x1, y1, x2, y2, degrees) if boxed else ()))
+    return shapes
 
 
-def apply_coco(path: Path, names: ImageNames) -> None:
-    """Give each record its boxes, or the fault in its annotations."""
-    entries, seen = read_coco(path), []
-    for entry, record in zip(entries, names.match([image.file_name for image, _ in entries], path), strict=True):
-        if record:
-            seen += attach_labels(record, path.name, partial(_labels, *entry))
-    names.notes += ignored_classes(seen, path)
+def coco_sheets(data: Any, path: Path, file: str) -> list[Sheet]:
+    """The boxes of a parsed file, whose relative path is `file`."""
+    return [
+        Sheet([beside(file, image.file_name)], partial(_shapes, annotations), image.size)
+        for image, annotations in _entries(_parse(data, path, None), path)
+    ]

@@ -1,0 +1,76 @@
+"""YOLO labels: one text file per image, with lines of class, centre and size as fractions of the image."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from knuckleflow.errors import InputError
+from knuckleflow.formats.sheets import Shape, Sheet, Size, namesake, rectangle
+
+_CLASS_FILES = ("classes.txt", "obj.names", "data.yaml", "data.yml", "dataset.yaml", "classes.names", "_darknet.labels")
+_LISTS = {*_CLASS_FILES, "train.txt", "val.txt", "valid.txt", "trainval.txt", "test.txt"}
+
+
+def _class_names(path: Path) -> dict[float, str]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        names = YAML(typ="safe").load(text)["names"] if path.suffix in (".yaml", ".yml") else text.strip().splitlines()
+        return {
+            int(number): str(name) for number, name in (names.items() if isinstance(names, dict) else enumerate(names))
+        }
+    except (OSError, ValueError, YAMLError, KeyError, TypeError) as error:
+        raise InputError(f"can't read the class names in {path}: {error}") from error
+
+
+def _shapes(path: str, classes: Mapping[float, str] | None, size: Size) -> list[Shape]:
+    with open(path, encoding="utf-8-sig") as file:  # noqa: PTH123  (A `Path` costs as much as reading the file.)
+        lines = file.read().splitlines()
+    shapes, (across, down) = [], size
+    for place, line in enumerate(lines, start=1):
+        if not (fields := line.replace(", ", " ").split()) or line.lstrip().startswith("#"):
+            continue
+        try:
+            label, *values = (float(field.replace(",", ".")) for field in fields)
+            if len(values) not in (4, 8) or not label.is_integer():
+                raise ValueError
+        except ValueError:
+            raise InputError(f"line {place} is not five numbers: class, centre x, centre y, width, height") from None
+        if classes is not None and label not in classes:
+            raise InputError(f"line {place} has class {label:g}, which has no name")
+        if max(values[2:]) > (1 if len(values) == 4 else 2):
+            raise InputError(f"line {place} has a box larger than the image; YOLO uses fractions, not pixels")
+        if len(values) == 4:
+            x, y, dx, dy = values[0] * across, values[1] * down, values[2] * across / 2, values[3] * down / 2
+            points = rectangle(x - dx, y - dy, x + dx, y + dy)
+        else:  # an oriented box
+            points = [value * extent for value, extent in zip(values, size * 4, strict=True)]
+        shapes.append(Shape(classes[label] if classes else f"{label:g}", points, f"{label:g}"))
+    return shapes
+
+
+def is_labels(file: str) -> bool:
+    """Whether a text file may be one image's, and not a list that exports have beside them."""
+    name = file.rpartition("/")[2].lower()
+    return name not in _LISTS and not name.startswith("readme")
+
+
+def yolo_sheets(folder: Path, files: Sequence[str]) -> list[Sheet]:
+    """Each file's classes are named by the nearest list, up to two folders above `folder`."""
+
+    @cache
+    def classes(below: str) -> dict[float, str] | None:
+        own = folder / below
+        nearby = (own, *own.parents[: len(Path(below).parts) + 2])
+        path = next((path for place in nearby for name in _CLASS_FILES if (path := place / name).is_file()), None)
+        return _class_names(path) if path else None
+
+    return [
+        Sheet(
+            [namesake(file)], partial(_shapes, f"{folder}{os.sep}{file}", classes(file.rpartition("/")[0])), None, True
+        )
+        for file in files
+    ]
