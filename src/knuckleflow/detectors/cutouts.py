@@ -10,6 +10,7 @@ from knuckleflow.hands.pose import fit_pose, points
 
 _WORKING = 160  # the longest side at which the outline is found
 _TIP = 0.85  # how far a finger goes on past its DIP, in lengths of its middle bone
+_WIDEST = np.radians([42, 28, 42])  # from the index finger to the middle one, and so on
 
 
 def _bones(boxes: Array, beyond: float) -> Array:
@@ -47,17 +48,35 @@ def outline(pixels: Array, boxes: Array) -> Array | None:
     return cv2.resize(cv2.GaussianBlur(255 * hand.astype(np.uint8), (3, 3), 0.6), pixels.shape[1::-1])
 
 
-def close_fingers(layers: Array, boxes: Array, share: float) -> tuple[Array, Array]:
-    """Turn the fingers of an RGBA hand about their MCPs, by a share of the way to lying side by side."""
+def _directions(boxes: Array) -> Array:
+    joints = points(boxes).reshape(len(FINGERS), len(JOINTS))
+    return np.asarray(np.exp(1j * np.angle(joints[:, 2] - joints[:, 0])))
+
+
+def closing(boxes: Array, share: float) -> Array:
+    """The angles (4,) that take the fingers a share of the way to lying side by side."""
+    directions = _directions(boxes)
+    return np.asarray(np.angle(directions[1:3].sum() / directions) * share)
+
+
+def spreading(boxes: Array, rng: np.random.Generator) -> Array:
+    """The angles (4,) that open each gap between fingers at random, up to as wide as it can be."""
+    directions, outwards = _directions(boxes), -1 if fit_pose(points(boxes)).left else 1
+    gaps = outwards * np.angle(directions[1:] / directions[:-1])
+    angles = outwards * np.cumsum([0, *(rng.uniform(0, _WIDEST) - gaps).clip(min=0)])
+    return np.asarray(angles - np.median(angles).clip(-0.3, 0.3))  # Any further, the index would cover the thumb.
+
+
+def turn_fingers(layers: Array, boxes: Array, angles: Array) -> tuple[Array, Array]:
+    """Turn the fingers of an RGBA hand clockwise about their MCPs."""
     bones = np.asarray(_bones(boxes, _TIP) @ [1, 1j])
-    bases, directions = bones[:, 0], np.exp(1j * np.angle(bones[:, 2] - bones[:, 0]))
+    bases, directions = bones[:, 0], _directions(boxes)
     rows, columns = np.indices(layers.shape[:2], dtype=np.float32)
     own = (np.asarray(columns + 1j * rows) + (0.5 + 0.5j) - bases[:, None, None]) / directions[
         :, None, None
     ]  # along, across
     lengths = abs(bones[:, 3] - bases)[:, None, None]
     nearest = abs(own.imag).argmin(axis=0)
-    angles = np.angle(directions[1:3].sum() / directions) * share
     moved, boxes, fingers = layers.copy(), boxes.copy(), []
     for finger, (base, angle) in enumerate(zip(bases, angles, strict=True)):
         region = (

@@ -16,11 +16,13 @@ _SAMPLES = ("astronaut", "chelsea", "coffee", "rocket", "brick", "grass", "grave
 
 @cache
 def _samples() -> list[Array]:
-    """People are what most often stands beside a hand, so the astronaut's head and her suit come up more often."""
+    """People are what most often stands beside a hand, so the astronaut and Matplotlib's portrait come up more often."""
+    from matplotlib.cbook import get_sample_data
     from skimage import data
 
     photos = [np.asarray(Image.fromarray(getattr(data, name)()).convert("RGB")) for name in _SAMPLES]
-    return [*photos, *[photos[0][:260, 90:350]] * 4, *[photos[0]] * 2]
+    portrait = np.asarray(Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)).convert("RGB"))
+    return [*photos, *[photos[0][:260, 90:350], portrait[60:440, 70:450]] * 4, photos[0], *[portrait] * 2]
 
 
 def photograph(size: int, rng: np.random.Generator) -> Array:

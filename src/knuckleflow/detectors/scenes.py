@@ -8,7 +8,7 @@ import numpy as np
 
 from knuckleflow.anatomy import FINGERS, JOINTS, KNUCKLES, Array, centres
 from knuckleflow.boxes import move_boxes
-from knuckleflow.detectors.cutouts import close_fingers, outline
+from knuckleflow.detectors.cutouts import closing, outline, spreading, turn_fingers
 from knuckleflow.detectors.inputs import CROP_SPAN, PADDING, recolour, upright_crop, warp
 from knuckleflow.detectors.scenery import background, decoy, photograph
 from knuckleflow.hands.pose import Pose, fit_pose, points
@@ -37,9 +37,12 @@ class Example:
         return None if opacity is None else np.dstack([self.pixels, opacity])
 
     @cached_property
-    def closed(self) -> list[tuple[Array, Array]]:
-        """The cut-out with its fingers nearly and wholly together."""
-        return [] if self.layers is None else [close_fingers(self.layers, self.boxes, share) for share in (0.6, 1.05)]
+    def posed(self) -> list[tuple[Array, Array]]:
+        """The cut-out as it is, with its fingers nearly and wholly together, and spread in three ways."""
+        assert self.layers is not None
+        rng = np.random.default_rng(int(self.pixels.sum()))
+        turns = [closing(self.boxes, share) for share in (0.6, 1.05)] + [spreading(self.boxes, rng) for _ in range(3)]
+        return [(self.layers, self.boxes), *(turn_fingers(self.layers, self.boxes, angles) for angles in turns)]
 
 
 def _turn(angle: float) -> Array:
@@ -131,7 +134,7 @@ def _patch(example: Example, centre: complex, span: float, size: int, rng: np.ra
 
 def _empty(example: Example, size: int, rng: np.random.Generator) -> Array:
     """No knuckle is in it. An unlabelled part of a photograph may hold a hand, so only skin is taken from one."""
-    if rng.random() < 0.4:
+    if rng.random() < 0.5:
         return photograph(size, rng)
     picture = background(size, rng)
     if not np.isfinite(example.pose.turn) or (kind := rng.random()) < 0.15:
@@ -165,8 +168,8 @@ def scene(
         picture, boxes = recolour(warp(example.pixels, matrix, (size, size)), rng), move_boxes(example.boxes, matrix)
         boxes[((centres(boxes) < 0) | (centres(boxes) > size)).any(axis=1)] = np.nan
         return picture, boxes
-    elif rng.random() < 0.55 and example.layers is not None:
-        layers, boxes = example.closed[rng.integers(2)] if rng.random() < 0.5 else (example.layers, example.boxes)
+    elif rng.random() < 0.65 and example.layers is not None:
+        layers, boxes = example.posed[rng.integers(len(example.posed))]
         matrix = _framing(boxes, size, rotation, close_up, rng)
         hand, boxes = warp(layers, matrix, (size, size), border=0), move_boxes(boxes, matrix)
         opacity, skin = hand[..., 3].astype(np.float32) / 255, np.ascontiguousarray(hand[..., :3])

@@ -28,7 +28,7 @@ class _Batches:
     def __init__(self, photos: Sequence[Photo], truth: Array, settings: DetectorSettings) -> None:
         self.photos, self.truth, self.settings = photos, truth, settings
         self.longest = round(settings.size * _HEADROOM * (2 if settings.second_pass else 1))
-        self.example = lru_cache(_CACHED_PIXELS // (5 if settings.any_hand else 1) // self.longest**2)(self._example)
+        self.example = lru_cache(_CACHED_PIXELS // (9 if settings.any_hand else 1) // self.longest**2)(self._example)
         hands = []
         for example in hardware.prefetch(self.example, range(len(photos))):
             hands.append(example.boxes * settings.size / max(example.pixels.shape[:2]))

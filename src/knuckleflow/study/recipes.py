@@ -40,7 +40,7 @@ _DETECTORS: dict[Recipe, dict[str, dict[str, Any]]] = {
             "learning_rate": 5e-3,
             "backbone_rate": 3e-3,
         },
-        "heatmap": {**_HEATMAP, "backbone": _MOBILENET, "size": 128, "width": 64, "steps": 3800, "batch_size": 16},
+        "heatmap": {**_HEATMAP, "backbone": _MOBILENET, "size": 128, "width": 64, "steps": 3600, "batch_size": 16},
         "yolov2": {"steps": 1100},
         "frcnn50": {**_LIGHT_FRCNN, "backbone": _RESNET50, "steps": 1000},
         "frcnn101": {**_LIGHT_FRCNN, **_GROWN_RESNET101, "steps": 800},
