@@ -31,7 +31,9 @@ def examiner(store: str | Path = DEFAULT_STORE, *, study: str | Path | None = No
     name = None if study is None else study_named(opened, study)
     runs = [run for run in opened.all_runs() if FILE in run.record.files and name in (None, run.folder.parent.name)]
     if not runs:
-        raise InputError(f"no run in {opened.root} has matched hands; run a study with a `matching` entry first")
+        raise InputError(
+            f"no run{f' of {name}' * bool(name)} in {opened.root} has matched hands; run a study with a `matching` entry first"
+        )
     files, folder = runs[0].record.files, runs[0].folder
     choices = FinishedList.validate_json(checked(folder, Ref(Path(FILE), files[FILE])).read_bytes())
     for key, value in wanted.items():
@@ -41,4 +43,5 @@ def examiner(store: str | Path = DEFAULT_STORE, *, study: str | Path | None = No
         choices = [each for each in choices if value in (None, getattr(each, key) or "-")]
     chosen = max(choices, key=lambda each: _merit(opened.root, each))
     evidence = evidence_name(chosen.stage)
-    return Examiner(opened.root, chosen, stored_table(folder, Ref(Path(evidence), files[evidence])))
+    images = stored_table(folder, Ref(Path(evidence), files[evidence]))
+    return Examiner(opened.root, chosen, images, f"study {folder.parent.name}, run {folder.name}")

@@ -1,5 +1,6 @@
 """The function behind `knuckleflow check`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ from knuckleflow.tasks.machine import Machine
 
 _ENTRIES = ("localisation", "matching", "identification")
 _NAMED = 5
+_LABEL_FILE = re.compile(r"^[^:]*/[^:]*\.(txt|xml|json): ", re.IGNORECASE)  # where each image has its own
 
 
 @dataclass
@@ -53,10 +55,11 @@ class Checked:
         for lead, listed in (("Left out of", self.left_out), ("Look at", self.doubts)):
             groups = defaultdict(list)
             for dataset, image, reason in listed:
-                groups[dataset, reason].append(image)
-            for (dataset, reason), images in groups.items():
-                more = f" and {len(images) - _NAMED:,} more" * (len(images) > _NAMED)
-                lines.append(f"{lead} {dataset}: {', '.join(images[:_NAMED])}{more}: {reason}")
+                groups[dataset, _LABEL_FILE.sub("", reason)].append((image, reason))
+            for (dataset, shared), own in groups.items():
+                images, more = ", ".join(image for image, _ in own[:_NAMED]), len(own) - _NAMED
+                reason = shared if len(own) > 1 else own[0][1]
+                lines.append(f"{lead} {dataset}: {images}{f' and {more:,} more' * (more > 0)}: {reason}")
         lines += [f"Labels are drawn in {path}" for path in self.sheets]
         lines += [f"Error: {error}" for error in self.errors]
         left_out, doubts = (len({entry[:2] for entry in listed}) for listed in (self.left_out, self.doubts))
@@ -115,8 +118,7 @@ def examine(keys: dict[Any, Any], path: Path, store: Store, recipe: str | None =
             checked.errors += [f"dataset {name}: {error}" for error in index.errors]
             checked.notes += [f"{name}: {note}" for note in index.notes]
             checked.left_out += [(name, *entry) for entry in index.left_out]
-            if not index.errors:
-                checked.left_out += [(name, each.image, each.label_problem) for each in records if each.label_problem]
+            checked.left_out += [(name, each.image, each.label_problem) for each in records if each.label_problem]
             checked.doubts += [(name, *entry) for entry in sorted(doubts.items())]
             if study and any(each.boxes is not None or each.drawn is not None for each in records):
                 write_contact_sheet(sheet := store.checks(study.name) / f"{name}.jpg", dataset.images, records, doubts)

@@ -41,6 +41,7 @@ class Protocol:
         reasons = np.broadcast_to(np.asarray(reason, dtype=object), len(images))
         dropped = list(zip(images.column("image")[~kept], reasons[~kept], strict=True))
         if not kept.any():
+            dropped += [(image, why) for dataset, image, why in self.left_out if dataset == name]
             usual = Counter(why for _, why in dropped).most_common(1)[0][0]
             example = next(image for image, why in dropped if why == usual)
             raise InputError(f"dataset {name} has no usable image for {use}. For example, {example}: {usual}")

@@ -7,7 +7,7 @@ from PIL import Image
 
 from knuckleflow.boxes import mirror, move_boxes
 from knuckleflow.descriptors.crease import crease_template
-from knuckleflow.descriptors.crops import knuckle_crops
+from knuckleflow.descriptors.crops import finger_axes, knuckle_crops
 from knuckleflow.distances import crease
 from knuckleflow.errors import InputError
 from knuckleflow.hands.pose import TEMPLATES
@@ -80,3 +80,13 @@ def test_aligned_crops_ignore_the_pose_and_the_boxes_sizes(tmp_path):
     assert abs(crops(pixels, boxes) - np.delete(expected, [2, 9], axis=0)).max() <= 1
     ramp = np.tile(np.linspace(255, 0, 600).astype(np.uint8)[:, None], 600)
     assert (np.diff(crops(ramp, boxes).mean(axis=(2, 3))) <= 0).all()  # The fingers point up.
+
+
+@pytest.mark.parametrize("missing", [slice(0, None, 3), slice(2, None, 3), slice(0, 3)])
+def test_a_spread_hand_keeps_its_length_and_its_fingers_axes_when_knuckles_are_missing(missing):
+    bases, typical = TEMPLATES[0][::3, None], abs(np.diff(TEMPLATES[0].reshape(4, 3), prepend=TEMPLATES[0][::3, None]))
+    whole = 200 * (bases + typical.cumsum(axis=1) * np.exp(1j * np.radians([[-130], [-95], [-75], [-40]]))).ravel()
+    cut = whole.copy()
+    cut[missing] = np.nan
+    kept = np.isfinite(cut) & (np.arange(12) % 3 > 0)
+    np.testing.assert_allclose(finger_axes(cut)[kept], finger_axes(whole)[kept])

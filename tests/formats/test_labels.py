@@ -272,3 +272,38 @@ def test_extents_in_the_columns_of_corners_are_refused(scans):
 )
 def test_class_names(name, expected):
     assert parse_class(name) == expected
+
+
+def test_labels_beside_their_image_go_to_no_namesake(scans):
+    folder, labels = scans
+    (folder / "images/002_left_1.jpg").rename(
+        exports.yolo({FIRST: labels["002_left_1.jpg"]}, folder / "images") / FIRST
+    )
+    assert_reads(folder, folder / "images/yolo", {f"yolo/{FIRST}": labels["002_left_1.jpg"]})
+
+
+def test_the_setting_overrules_a_stated_size(scans):
+    folder, labels = scans
+    _, stored = turn_photographs(folder, 6)
+    assert_reads(folder, exports.coco(changed(labels, list, stored), folder), labels, labelled_on="upright")
+    path = exports.extents_parquet(changed(labels, lambda box: [value / 2 for value in box]), folder)
+    assert_reads(folder, path, labels, labelled_on="upright", labelled_size={"width": 180, "height": 200})
+    assert len(problems(folder, path, labelled_size={"width": 180, "height": 200})) == 8
+
+
+def test_yolo_with_scores_polygons_and_label_studios_prefix(scans):
+    folder, labels = scans
+    for file in list((path := exports.yolo(labels, folder)).glob("*.txt")):
+        lines = [f"{line} 0.87" for line in file.read_text().splitlines()] + ["0 0.1 0.1 0.5 0.1 0.3 0.4"]
+        file.rename(path / f"0badf00d-{file.name}").write_text("\n".join(lines))
+    assert "not rectangles" in assert_reads(folder, path, labels)
+
+
+def test_a_table_with_the_images_size_beside_the_boxs(scans):
+    folder, labels = scans
+    halved = changed(
+        labels, lambda box: (np.array([*box[:2], box[2] - box[0], box[3] - box[1]]) / 2).tolist(), (200, 180)
+    )
+    path = exports.corners_csv(halved, folder)
+    path.write_text(path.read_text().replace("xmin,ymin,xmax,ymax", "x,y,w,h"))
+    assert_reads(folder, path, labels)

@@ -109,3 +109,11 @@ def test_each_verdict_has_its_reason():
     assert judged(table(hand), "left") == ("review", "the side disagrees with the metadata")
     assert judged(table(cut)) == ("review", "knuckles are missing")
     assert judged(table(hand, score=0.2)) == ("review", "low scores")
+
+
+def test_decoding_takes_no_knuckle_from_another_hand():
+    hand = drawn_hand()
+    beside = [hand[INDEX_PIP] + sign * np.ptp(hand[:, 0]) * np.array([3, 0, 3, 0]) for sign in (-1, 1)]
+    hand[INDEX_PIP] = hand[MIDDLE_PIP] + 1
+    found = decoded(table(hand, *((INDEX_PIP, box, 0.85) for box in beside)))
+    assert np.isnan(found[[INDEX_PIP, MIDDLE_PIP], 0]).sum() == 1

@@ -20,7 +20,7 @@ from knuckleflow.flows.plan import plan
 from knuckleflow.study.loading import load_study
 from knuckleflow.study.recipes import detector_settings
 
-from exports import WRITERS, labelled, read
+from exports import WRITERS, coco, labelled, read
 
 FIRST = "001_left_1.jpg"
 
@@ -96,9 +96,9 @@ localisation: [{train: snapshots, test: [scans]}]
 
 def test_check_names_what_a_run_would_leave_out_or_use_in_doubt(lab):
     (lab / "study.yaml").write_text(STUDY)
-    coco = json.loads((lab / "snapshots/boxes.json").read_text())
-    coco["annotations"][1]["category_id"], coco["annotations"][10]["category_id"] = 11, 2
-    (lab / "snapshots/boxes.json").write_text(json.dumps(coco))
+    boxes = json.loads((lab / "snapshots/boxes.json").read_text())
+    boxes["annotations"][1]["category_id"], boxes["annotations"][10]["category_id"] = 11, 2
+    (lab / "snapshots/boxes.json").write_text(json.dumps(boxes))
     shutil.copy(lab / "snapshots/images/003_left_1.jpg", lab / "scans/images/leak.jpg")
     Image.open(lab / "snapshots/images/004_left_1.jpg").resize((300, 300)).save(lab / "scans/images/smaller.png")
     (lab / "scans/labels/gone.txt").touch()
@@ -112,7 +112,7 @@ def test_check_names_what_a_run_would_leave_out_or_use_in_doubt(lab):
     assert ("snapshots", FIRST, "its labels are no plausible hand") in checked.doubts
     assert ("scans", "leak.jpg", "a model was trained on this image or its subject") in checked.left_out
     assert "001_left_2.jpg" in {image for _, image, _ in checked.left_out}
-    assert "such as gone" in checked.notes[0]
+    assert "such as gone" in " ".join(checked.notes)
     assert [np.asarray(Image.open(sheet)).std() > 30 for sheet in checked.sheets] == [True, True]
 
 
@@ -139,3 +139,27 @@ def test_the_published_schema_is_current_and_fits_the_studies(repository):
         Draft202012Validator(schema).validate(YAML(typ="safe").load(text))
     for good, bad in (("detectors", "detector"), ("images:", "image:"), ("split: train", "split: half")):
         assert not Draft202012Validator(schema).is_valid(YAML(typ="safe").load(STUDY.replace(good, bad)))
+
+
+@pytest.mark.parametrize(
+    ("place", "expected"),
+    [
+        ("20240101_IMG_{number}.jpg", {"layout": None}),
+        ("P{subject}/P{subject}_{number:04}.jpg", {"layout": "folders"}),
+        ("{split}/images/{number}.jpg", {"layout": None, "split": "folders"}),
+        ("{split}/{subject}/{number}.jpg", {"layout": "folders", "identity_folder": "parent", "split": "folders"}),
+    ],
+)
+def test_init_tells_a_labs_layout_with_its_store_inside(lab, monkeypatch, place, expected):
+    labels, moved = labelled(read(lab / "snapshots/images", lab / "snapshots/boxes.json")[0]), {}
+    for number, image in enumerate(labels):
+        name = place.format(number=number, subject=image[:3], split="train" if image < "004" else "valid")
+        (lab / "own" / name).parent.mkdir(parents=True, exist_ok=True)
+        moved[name] = labels[image]
+        shutil.copy(lab / "snapshots/images" / image, lab / "own" / name)
+    coco(moved, lab / "own")
+    monkeypatch.chdir(lab / "own")
+    status, output = invoke("init", ".")
+    assert status == 0, output
+    assert only_dataset(lab / "own").model_dump(include=set(expected)) == expected
+    assert check("study.yaml").counts["own"].startswith("12 images")

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from lir.data.models import LLRData
 from lir.metrics import cllr
-from PIL import Image
+from PIL import Image, ImageFilter
 from typer.testing import CliRunner
 
 from knuckleflow.anatomy import centres
@@ -111,7 +111,7 @@ def test_predict_gives_the_studys_boxes_with_overlays_and_crops(trained, tmp_pat
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("export yolov3 -o new --store knuckleflow-store", "unknown model 'yolov3'"),
+        ("export yolov3 -o new --store knuckleflow-store", "unknown export or model 'yolov3'"),
         ("export heatmap -o scans --store knuckleflow-store", "is in the way"),
         ("predict scans scans/images -o new", "not a trained model"),
         ("predict model nowhere.jpg -o new", "does not exist"),
@@ -194,6 +194,18 @@ def test_compare_gives_a_ratio_either_way_round_or_says_why_not(matched, monkeyp
     assert next(matched.glob("comparison-*.html")).read_text().count("<img") == 2 + 2 * len(same.knuckles)
 
 
+def test_a_blurred_or_small_photograph_gets_no_ratio(matched, monkeypatch):
+    monkeypatch.chdir(matched)
+    image, chosen = Image.open("new.jpg"), examiner(matcher="crease")
+    image.filter(ImageFilter.GaussianBlur(2)).save("soft.png")
+    image.resize((160, 144)).save("small.png")
+    for name, words in (("soft.png", "less detail"), ("small.png", "too small")):
+        found = chosen.compare("same.jpg", name)
+        assert (found.ratio, words in found.refusal) == (None, True), found.refusal
+    Image.new("RGB", (300, 300), "white").save("blank.png")
+    assert CliRunner().invoke(app, ["search", "blank.png"]).exit_code == 2
+
+
 def test_search_and_scores_use_the_stored_templates(matched, monkeypatch):
     monkeypatch.chdir(matched)
     rows = examiner(study="people.yaml").search("new.jpg")
@@ -211,6 +223,7 @@ def test_search_and_scores_use_the_stored_templates(matched, monkeypatch):
         [np.loadtxt(f"{what}/{kind}.txt") for kind in ("genuine", "impostor")] for what in ("fused", "ratio")
     )
     assert eer_and_auc(-fused[0], -fused[1])[0] == pytest.approx(row["eer"])
-    labels = np.repeat([1, 0], [row["genuine"], row["impostor"]])
+    labels = np.repeat([1, 0], [len(each) for each in ratio])
+    assert row["genuine"] == len(ratio[0]) and 0.4 < len(ratio[1]) / row["impostor"] < 0.6  # those of one side
     assert cllr(LLRData(features=np.concatenate(ratio), labels=labels)) == pytest.approx(row["cllr"], abs=1e-5)
     assert all(words in (latest / "report.html").read_text() for words in ("DET", "CMC", "Tippett", "95% interval "))

@@ -8,9 +8,11 @@ from knuckleflow.anatomy import Array
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
 from knuckleflow.formats.sheets import Size
+from knuckleflow.study.labels import LabelSettings
 
 # By EXIF orientation: whether turning upright swaps x and y, and whether it then reverses each.
 _TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
+_UNSET = LabelSettings()
 
 
 def _shown_by(record: Record, size: Size | None) -> str | None:
@@ -28,9 +30,11 @@ def usual_frame(labelled: Iterable[tuple[Record, Size | None]]) -> str | None:
 class Frame:
     """The picture that one image's labels were made on. `usual` is `upright` or `stored`, if it is known."""
 
-    def __init__(self, record: Record, size: Size | None, usual: str | None) -> None:
+    def __init__(self, record: Record, size: Size | None, usual: str | None, settings: LabelSettings = _UNSET) -> None:
         self._full = record.width, record.height
-        frame = (_shown_by(record, size) or usual) if record.orientation in _TURNS else "upright"
+        frame = (
+            (settings.labelled_on or _shown_by(record, size) or usual) if record.orientation in _TURNS else "upright"
+        )
         if frame is None:
             raise InputError(
                 "EXIF turns the photograph, and nothing shows whether it was labelled before or after; "
@@ -38,8 +42,12 @@ class Frame:
             )
         self._turn = _TURNS[record.orientation] if frame == "stored" else (0, 0, 0)
         self._own = (record.height, record.width) if self._turn[0] else self._full
-        self.size = size or self._own
-        if (self.size[0] - self.size[1]) * (self._own[0] - self._own[1]) < 0:
+        given = settings.labelled_size
+        self.size = size or ((given.width, given.height) if given else self._own)
+        crosswise = (self.size[0] - self.size[1]) * (self._own[0] - self._own[1]) < 0
+        if crosswise and (not size or record.orientation > 4):  # One size stands for all, or a tool gave the other.
+            self.size = self.size[1], self.size[0]
+        elif crosswise:
             raise InputError(
                 f"labelled at {self.size[0]:g}x{self.size[1]:g}, but the image is {record.width}x{record.height} "
                 "and has no EXIF rotation; give the images as they were labelled"

@@ -75,7 +75,7 @@ def survey_dataset(dataset: Dataset, memory: Path) -> Index:
         raise InputError(f"no usable image in {dataset.images}; for example, {records[0].image}: {records[0].problem}")
     if dataset.boxes:
         with names.gathering():
-            apply_labels(dataset.boxes, dataset, names)
+            apply_labels(dataset.boxes, dataset.images, dataset, names)
     with names.gathering():
         assign_splits(readable, dataset.split)
 

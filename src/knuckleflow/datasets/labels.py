@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,24 +15,37 @@ from knuckleflow.datasets.names import ImageNames, list_files
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
 from knuckleflow.formats.reading import SUFFIXES, Labels, read_labels, unreadable_sheet
-from knuckleflow.formats.sheets import Sheet, Size
+from knuckleflow.formats.sheets import Sheet
 from knuckleflow.hands.decoding import possible
 from knuckleflow.study.labels import FORMATS, LabelSettings
 
 # Exports keep labels and images in sister folders.
 _LABEL_FOLDER = re.compile(r"(?<![^/])(labels?|annotations?|anns?)/", re.IGNORECASE)
 _IMAGE_FOLDERS = ("images/", "JPEGImages/", "")
+_UPLOADED = re.compile(r"(?:^|[/\\])[0-9a-f]{8}(?:-|__)([^/\\]+)$")  # Label Studio's prefix, in any of its exports
 _ENOUGH = 5  # labelled images to judge a whole dataset by
 
 
-def image_of(sheet: Sheet, names: ImageNames) -> list[Record]:
-    """The images that a sheet may be of: those that one of its names fits alone, or else all that any fits."""
+def _spellings(name: str, below: str) -> Iterator[str]:
+    """The likeliest first."""
+    for own in [f"{below}/{name}"] * bool(below) + [name]:
+        yield own
+        if _LABEL_FOLDER.search(own):
+            yield from (_LABEL_FOLDER.sub(folder, own) for folder in _IMAGE_FOLDERS)
+    if uploaded := _UPLOADED.search(name):
+        yield uploaded[1]
+
+
+def image_of(sheet: Sheet, names: ImageNames, below: str = "") -> list[Record]:
+    """The images that a sheet may be of: those that one of its names fits alone, or else all that any fits.
+
+    `below` is the labels' folder, if that is inside the images'.
+    """
     fits = []
     for name in sheet.names:
-        fit = names.candidates(name)
-        for folder in _IMAGE_FOLDERS if len(fit) != 1 and _LABEL_FOLDER.search(name) else ():
-            fit = names.candidates(_LABEL_FOLDER.sub(folder, name)) or fit
-            if len(fit) == 1:
+        fit: list[Record] = []
+        for spelling in _spellings(name, below):
+            if len(fit := names.candidates(spelling) or fit) == 1:
                 break
         fits.append(fit)
     sure = [fit for fit in fits if len(fit) == 1] or fits
@@ -78,14 +91,10 @@ class _Reader:
         self.settings, self.classes = settings, Classes(settings.classes)
         self.mended: Counter[str] = Counter()
         self.stretched = 0
-        self.usual = settings.labelled_on or usual_frame((record, self.size(sheet)) for record, sheet in matched)
-
-    def size(self, sheet: Sheet) -> Size | None:
-        given = self.settings.labelled_size
-        return sheet.size or ((given.width, given.height) if given else None)
+        self.usual = settings.labelled_on or usual_frame((record, sheet.size) for record, sheet in matched)
 
     def hand(self, record: Record, sheet: Sheet) -> Array:
-        frame = Frame(record, self.size(sheet), self.usual)
+        frame = Frame(record, sheet.size, self.usual, self.settings)
         self.stretched += frame.stretched
         shapes = [(knuckle, shape) for shape in sheet.shapes(frame.size) if (knuckle := self.classes.of(shape))]
         if not shapes:
@@ -128,10 +137,12 @@ def _check_whole(path: Path, labelled: Sequence[Record], unsized: bool, notes: l
         )
 
 
-def apply_labels(path: Path, settings: LabelSettings, names: ImageNames) -> None:
+def apply_labels(path: Path, images: Path, settings: LabelSettings, names: ImageNames) -> None:
     """Give each record its boxes, or the fault in its labels."""
     sheets, by_image = _sheets(path, settings, names), defaultdict(list)
-    records = names.choose([(sheet.names[0], image_of(sheet, names)) for _, sheet in sheets], path)
+    folder = path if path.is_dir() else path.parent
+    below = folder.relative_to(images).as_posix() if images in folder.parents else ""
+    records = names.choose([(sheet.names[0], image_of(sheet, names, below)) for _, sheet in sheets], path)
     matched = [(record, sheet) for record, (_, sheet) in zip(records, sheets, strict=True) if record]
     if not matched:
         example = f"it has {sheets[0][1].names[0]}, and the folder {next(iter(names.records))}"
@@ -148,5 +159,5 @@ def apply_labels(path: Path, settings: LabelSettings, names: ImageNames) -> None
     if reader.stretched:
         note = f"{reader.stretched} images were labelled on a copy of another shape, which is taken to be stretched"
         names.notes.append(f"{path.name}: {note}, not cropped or padded")
-    unsized = not any(reader.size(sheet) or sheet.fractions for _, sheet in matched)
+    unsized = not any(sheet.size or sheet.fractions for _, sheet in matched) and not settings.labelled_size
     _check_whole(path, [each for each in names.records.values() if each.boxes is not None], unsized, names.notes)

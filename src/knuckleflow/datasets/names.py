@@ -1,6 +1,7 @@
 """Listing a folder's files, and matching the image names in label files to them."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,9 @@ def list_files(folder: Path, endings: Iterable[str], notes: list[str]) -> list[s
         notes.append(f"the folder {error.filename} is left out: {error.strerror}")
 
     for place, folders, files in os.walk(folder, onerror=closed, followlinks=True):
+        if "store.json" in files and Path(place) != folder:  # A store's pictures are no part of a dataset.
+            folders.clear()
+            continue
         visited.add(Path(place).resolve())
         folders[:] = sorted(name for name in folders if name[0] != "." and Path(place, name).resolve() not in visited)
         below = f"{Path(place).relative_to(folder).as_posix()}/".removeprefix("./")
@@ -30,6 +34,12 @@ def list_files(folder: Path, endings: Iterable[str], notes: list[str]) -> list[s
             else:
                 notes.append(f"{path!a} is left out: its name is not UTF-8; rename it")
     return sorted(found)
+
+
+def original_of(image: str) -> str | None:
+    """The name of the photograph that Roboflow made an image from, if it did."""
+    found = re.fullmatch(r"(?:.*/)?(.+)_([A-Za-z]{3,4})\.rf\.\w+\.\w+", image)
+    return f"{found[1]}.{found[2]}" if found else None
 
 
 def name_parts(name: str) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from knuckleflow.datasets.metadata import SPLITS
+from knuckleflow.datasets.names import original_of
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
 from knuckleflow.store.digests import digest
@@ -21,11 +22,13 @@ def folder_split(image: str) -> str | None:
 def assign_splits(records: Collection[Record], split: str | float | None) -> None:
     """Set each record's split: from the dataset's `split` key, else from its column, else by hash, half and half.
 
-    Without any subject ids, each image stands for a subject. Where only some have one, the others get no split.
+    Without any subject ids, each photograph stands for one. Where only some have one, the others get no split.
     """
     if split == "folders":
-        for record in records:
-            record.split = folder_split(record.image)
+        named = [folder_split(record.image) for record in records]
+        tested = "test" if "test" in named else "validation"
+        for record, own in zip(records, named, strict=True):
+            record.split = "test" if own == tested else own
     if split == "folders" or (split is None and any(record.split for record in records)):
         _check_disjoint(records)
         return
@@ -34,7 +37,7 @@ def assign_splits(records: Collection[Record], split: str | float | None) -> Non
         if isinstance(split, str):
             record.split = split
         else:
-            subject = record.subject if identified else record.sha256
+            subject = record.subject if identified else original_of(record.image) or record.sha256
             record.split = hashed_split(subject, split or 0.5) if subject else None
 
 

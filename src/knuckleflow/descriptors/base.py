@@ -75,6 +75,10 @@ class Descriptor(Strict, ABC):
     def check(self) -> None:
         """Raise `InputError` now for what would make `describer` fail."""
 
+    def detail(self, features: Array) -> Array | None:
+        """For features (..., length), a measure that falls with blur, if blurred images would look alike to it."""
+        return None
+
     def code_maps(self, image: Array) -> dict[str, Array]:
         """Pictures of what it sees, from 0 to 1 or NaN, by their titles."""
         return {}

@@ -64,6 +64,10 @@ class Crease(Descriptor):
     def describer(self, precision: "Precision") -> Describer:
         return one_by_one(crease_template)
 
+    def detail(self, features: Array) -> Array:
+        """The share of bits that change from one row to the next."""
+        return np.asarray(np.bitwise_count(features[..., COLUMNS:] ^ features[..., :-COLUMNS]).mean(axis=-1) / 8)
+
     def code_maps(self, image: Array) -> dict[str, Array]:
         bits = np.unpackbits(crease_template(image)).reshape(ROWS, COLUMNS, -1)
         return {"fine creases": bits[..., 0], "coarse creases": bits[..., 1]}

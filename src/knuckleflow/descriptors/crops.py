@@ -26,11 +26,17 @@ def _upright(pixels: Array, boxes: Array, size: int) -> tuple[list[Array], Array
 def finger_axes(places: Array) -> Array:
     """For a hand's knuckles (12,), the way to the fingertip at each, as long as the hand. NaN with fewer than two.
 
-    The length comes from all the bones, so neither one noisy box nor the spread of the fingers changes it.
+    The length comes from all the bones that were found, so neither one noisy box nor the spread of the fingers changes
+    it. The typical hand stands in only where there is no bone to go by.
     """
-    joints = np.where(np.isfinite(places), places, fit_pose(places).places()).reshape(len(FINGERS), len(JOINTS))
-    length = abs(np.diff(joints)).sum() / abs(np.diff(TEMPLATES[0].reshape(joints.shape))).sum()
+    joints, typical = (each.reshape(len(FINGERS), len(JOINTS)) for each in (places, fit_pose(places).places()))
+    found = np.isfinite(bones := np.diff(joints))
+    measured = found if found.any() else ~found
+    usual = abs(np.diff(TEMPLATES[0].reshape(joints.shape)))
+    length = abs(np.where(found, bones, np.diff(typical))[measured]).sum() / usual[measured].sum()
     fingers = joints[:, 2] - joints[:, 0]
+    for stand_in in (bones[:, 0], bones[:, 1], typical[:, 2] - typical[:, 0]):
+        fingers = np.where(np.isfinite(fingers), fingers, length * np.exp(1j * np.angle(stand_in)))
     # The skin over a base knuckle turns with the hand, and not with its finger.
     directions = np.column_stack([np.full(len(FINGERS), fingers.sum()), fingers, fingers])
     return np.asarray(length * np.exp(1j * np.angle(directions)).ravel())

@@ -38,6 +38,10 @@ class Candidates(NamedTuple):
     def where(self, kept: Array | np.bool_) -> "Candidates":
         return Candidates(*(each[kept] for each in self))
 
+    def best(self) -> "Candidates":
+        """The first of each class, which is its best if they go by falling score."""
+        return self.where(np.unique(self.knuckles, return_index=True)[1])
+
 
 _NOTHING = Candidates(np.zeros(0, np.int64), np.zeros((0, 4)), np.zeros(0, np.float32))
 
@@ -95,13 +99,13 @@ def _is_hand(found: Candidates, frame: tuple[int, int]) -> bool:
 
 def _one_after_another(hands: list[Candidates]) -> Candidates:
     """Of two readings of one hand, the surer. Of two hands, the fuller and larger, with the other's as runners-up."""
-    hands = sorted(hands, key=lambda hand: -hand.scores.sum())
-    if len(hands) < 2 or np.median(abs(_pose_of(hands[0]).upright(points(hands[1].boxes)))) < 1:
+    hands = sorted(hands, key=lambda hand: -hand.best().scores.sum())
+    if len(hands) < 2 or np.median(abs(_pose_of(hands[0].best()).upright(points(hands[1].boxes)))) < 1:
         return hands[0] if hands else _NOTHING
-    hands.sort(key=lambda hand: (-len(hand.scores), -abs(_pose_of(hand).turn)))
-    ceilings = np.zeros(len(KNUCKLES), np.float32)
-    ceilings[hands[0].knuckles] = 0.999 * hands[0].scores
-    other = hands[1]._replace(scores=np.minimum(hands[1].scores, ceilings[hands[1].knuckles]))
+    hands.sort(key=lambda hand: (-len(hand.best().scores), -abs(_pose_of(hand.best()).turn)))
+    ceilings, first, second = np.zeros(len(KNUCKLES), np.float32), hands[0].best(), hands[1].best()
+    ceilings[first.knuckles] = 0.999 * first.scores
+    other = second._replace(scores=np.minimum(second.scores, ceilings[second.knuckles]))
     return Candidates(*map(np.concatenate, zip(hands[0], other.where(other.scores > 0), strict=True)))
 
 
@@ -151,9 +155,8 @@ class _Predictor:
         for remaining in reversed(range(_LOOKS)):
             seen = self.look([(pictures[number], pictures[number].hand(pose, self.size)) for number, pose in leads])
             leads, asked = [], leads
-            for (number, pose), found in zip(asked, seen, strict=True):
-                found = found.where(np.unique(found.knuckles, return_index=True)[1])  # the best of each class
-                hand = self.sure(pictures[number], found)
+            for (number, pose), every in zip(asked, seen, strict=True):
+                hand = self.sure(pictures[number], found := every.best())
                 better = (
                     _pose_of(hand)
                     if len(hand.scores) >= _LEAST_KNUCKLES
@@ -165,7 +168,9 @@ class _Predictor:
                 if remaining and (moved or better.left != pose.left):
                     leads.append((number, better))
                 elif _is_hand(hand, pictures[number].full):
-                    hands[number].append(hand)
+                    hands[number].append(
+                        self.sure(pictures[number], every.where(np.isin(every.knuckles, hand.knuckles)))
+                    )
         return [_one_after_another(found) for found in hands]
 
     def __call__(self, pictures: list[_Picture]) -> Iterator[Candidates]:

@@ -16,7 +16,7 @@ _SAMPLES = ("astronaut", "chelsea", "coffee", "rocket", "brick", "grass", "grave
 
 @cache
 def _samples() -> list[Array]:
-    """People are what most often stands beside a hand, so the astronaut and Matplotlib's portrait come up more often."""
+    """People are what most often stands beside a hand, so the two portraits come up more often."""
     from matplotlib.cbook import get_sample_data
     from skimage import data
 

@@ -18,6 +18,7 @@ from knuckleflow.errors import InputError
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 IMAGE = ("image", "filename", "file", "imagename", "imagefile", "imagepath", "filepath", "path", "photo", "imageid")
 _BLANKS = ("", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown")
+_WORKBOOKS = (".xlsx", ".xlsm")
 _ABOVE_HEADER = 100  # rows
 
 Row = tuple[str, dict[str, str]]  # its place in the file, and its text by column
@@ -47,17 +48,17 @@ def _readings(path: Path) -> Iterator[_Lines]:
     """The ways in which a file may hold a table: a workbook's sheets, or text under each separator."""
     if (suffix := path.suffix.lower()) == ".parquet":
         table = pq.read_table(path)
-        rows = [table.column_names, *zip(*(map(_text, each.to_pylist()) for each in table.columns), strict=True)]
-        yield ((f"{path}, row {number}", cells) for number, cells in enumerate(rows))
-    elif suffix in (".xlsx", ".xlsm"):
+        records = [table.column_names, *zip(*(map(_text, each.to_pylist()) for each in table.columns), strict=True)]
+        yield ((f"{path}, row {number}", cells) for number, cells in enumerate(records))
+    elif suffix in _WORKBOOKS:
         from openpyxl import load_workbook
 
-        for sheet in load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True):
-            sheet.reset_dimensions()  # Some programs write wrong ones.
-            yield (
-                (f"{path}, row {number}", [_text(cell.value, cell.number_format or "") for cell in cells])
-                for number, cells in enumerate(sheet.iter_rows(), start=1)
-            )
+        for sheet in load_workbook(io.BytesIO(path.read_bytes()), data_only=True):
+            rows = [[_text(cell.value, cell.number_format or "") for cell in cells] for cells in sheet.iter_rows()]
+            for merged in sheet.merged_cells.ranges:  # A cell that spans rows holds for each.
+                for row in rows[merged.min_row : merged.max_row]:
+                    row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+            yield ((f"{path}, {sheet.title} row {number}", cells) for number, cells in enumerate(rows, start=1))
     else:
         text = path.read_text(encoding="utf-8-sig") + "\n"
         yield from (_csv_lines(path, text, delimiter) for delimiter in ",;\t|")
@@ -69,7 +70,8 @@ def _header(cells: Sequence[str], aliases: Mapping[str, Sequence[str]]) -> list[
     plain = [re.sub(r"[\W_]", "", name) for name in names]
     for wanted, spellings in aliases.items():
         found = next((spelling for spelling in spellings if spelling in plain), None)
-        names = [wanted if own == found else name for name, own in zip(names, plain, strict=True)]
+        others = [f"other {name}" if found and name == wanted else name for name in names]
+        names = [wanted if own == found else name for name, own in zip(others, plain, strict=True)]
     return names
 
 
@@ -85,19 +87,26 @@ def _rows(lines: _Lines, header: list[str]) -> Iterator[Row]:
 def read_rows(
     path: Path, aliases: Mapping[str, Sequence[str]], fits: Callable[[set[str]], bool], columns: str
 ) -> list[Row]:
-    """The rows below the first header that `fits`. `columns` says in words which it needs.
+    """The rows below the first header that `fits`, of every sheet. `columns` says in words which it needs.
 
     Words for a missing value become blank, or every `unknown` subject would be one person.
     """
+    found: list[list[Row]] = []
     try:
         for lines in _readings(path):
             for place, cells in islice(lines, _ABOVE_HEADER):
                 if fits(set(header := _header(cells, aliases))):
                     if twice := [name for name, count in Counter(header).items() if count > 1 and name in aliases]:
                         raise InputError(f"{place}: two columns are called {twice[0]}; remove one")
-                    return list(_rows(lines, header))
+                    found.append(list(_rows(lines, header)))
+                    break
+            if found and path.suffix.lower() not in _WORKBOOKS:
+                break
     except InputError:
         raise
     except (OSError, ValueError, KeyError, SyntaxError, csv.Error, BadZipFile, pa.ArrowException) as error:
         raise InputError(f"can't read {path} ({error}); save it as CSV in UTF-8, or as xlsx") from error
-    raise NoHeader(f"{path} has no header row with {columns}")
+    if not found:
+        raise NoHeader(f"{path} has no header row with {columns}")
+    blank = {name: "" for rows in found for _, row in rows[:1] for name in row}
+    return [(place, blank | row) for rows in found for place, row in rows]

@@ -94,7 +94,7 @@ def table_sheets(path: Path, file: str) -> list[Sheet]:
 
 def _size(rows: Sequence[Row], form: Sequence[str]) -> Size | None:
     first = rows[0][1]
-    if stated := stated_size(first.get("image_width"), first.get("image_height")):
+    if stated := stated_size(*(first.get(f"image_{key}") or first.get(f"other {key}") for key in ("width", "height"))):
         return stated
     with suppress(InputError):
         if form == _CORNERS and (size := stated_size(first.get("width"), first.get("height"))):

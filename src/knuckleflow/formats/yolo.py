@@ -35,7 +35,8 @@ def _shapes(path: str, classes: Mapping[float, str] | None, size: Size) -> list[
             continue
         try:
             label, *values = (float(field.replace(",", ".")) for field in fields)
-            if len(values) not in (4, 8) or not label.is_integer():
+            values = values[:4] if len(values) == 5 else values  # The fifth is a score.
+            if len(values) < 4 or len(values) % 2 or not label.is_integer():
                 raise ValueError
         except ValueError:
             raise InputError(f"line {place} is not five numbers: class, centre x, centre y, width, height") from None
@@ -46,6 +47,8 @@ def _shapes(path: str, classes: Mapping[float, str] | None, size: Size) -> list[
         if len(values) == 4:
             x, y, dx, dy = values[0] * across, values[1] * down, values[2] * across / 2, values[3] * down / 2
             points = rectangle(x - dx, y - dy, x + dx, y + dy)
+        elif len(values) != 8:  # a polygon
+            points = []
         else:  # an oriented box
             points = [value * extent for value, extent in zip(values, size * 4, strict=True)]
         shapes.append(Shape(classes[label] if classes else f"{label:g}", points, f"{label:g}"))

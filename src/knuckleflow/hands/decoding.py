@@ -16,6 +16,7 @@ _SAME = 0.5  # Boxes that overlap by more are on one knuckle.
 _PAIRS = np.array(list(combinations(range(len(FINGERS)), 2))).T
 _CHOICES = np.array(list(product(range(DEPTH + 1), repeat=len(FINGERS))))  # the last is to leave a knuckle out
 _CHUNK = 2048
+APART = 1.2  # in hand lengths from its middle: what lies further is no part of a hand
 
 
 def _in_order(across: Array) -> Array:
@@ -51,6 +52,8 @@ def _best_on(pose: Pose, boxes: Array, scores: Array) -> Array:
 def _choose(boxes: Array, scores: Array) -> Array:
     """The ranks (n, 12) of the best possible hand. The best boxes give its axis, and both sides are tried."""
     pose = fit_pose(points(boxes[:, :, 0]), scores[:, :, 0])
+    far = abs(pose.upright(points(boxes).reshape(len(boxes), -1)).reshape(scores.shape)) > APART
+    scores = np.where(far & (np.arange(scores.shape[2]) > 0), -np.inf, scores)  # A runner-up may be another hand's.
     fitted, other = (_best_on(Pose(pose.centre, pose.turn, left), boxes, scores) for left in (pose.left, ~pose.left))
     fitted_sum, other_sum = (np.take_along_axis(scores, ranks[..., None], 2).sum(axis=1) for ranks in (fitted, other))
     return np.where(other_sum > fitted_sum, other, fitted)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from knuckleflow.anatomy import KNUCKLES, Array
 from knuckleflow.boxes import answers, ranked
-from knuckleflow.hands.decoding import DEPTH, possible
+from knuckleflow.hands.decoding import APART, DEPTH, possible
 from knuckleflow.hands.pose import TEMPLATES, fit_pose, points, sides
 
 _MISSHAPEN = 0.35  # root mean square distance from the typical hand, in hand lengths. Real ones reach about 0.3.
@@ -34,7 +34,7 @@ def verdicts(candidates: pa.Table, chosen: pa.Table, images: Sequence[str], give
     boxes, scores = ranked(candidates, pa.array(images, pa.string()), DEPTH)
     hands, stated = answers(chosen, images), np.array(given, dtype=object)
     pose, side, count = fit_pose(points(hands)), sides(hands), np.isfinite(hands[..., 0]).sum(axis=1)
-    apart = abs(pose.upright(points(boxes).reshape(len(images), -1)).reshape(scores.shape)) > 1.2
+    apart = abs(pose.upright(points(boxes).reshape(len(images), -1)).reshape(scores.shape)) > APART
     reasons = {
         ("reject", "no hand"): count == 0,
         ("reject", "impossible anatomy"): ~plausible(hands),

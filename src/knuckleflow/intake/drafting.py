@@ -13,7 +13,7 @@ from knuckleflow.intake.discovery import Found, by_model
 SCHEMA_FILE = "study.schema.json"
 _LAYOUTS = {
     "11k": "11k Hands: subjects and sides come from HandInfo.csv, and palms are skipped",
-    "polyu-hd": "PolyU HD: right hands, whose subject is the text before the first _",
+    "polyu-hd": "CHECK: named like PolyU HD, whose hands are right hands, with the subject before the first _",
     "lfw": "LFW: one folder for each person",
     "folders": "CHECK: each folder is taken to be one subject",
 }
@@ -100,6 +100,7 @@ class Draft:
         found = self.found
         lines = [_line(f"images: {self._path(found.images)}", f"{found.count:,} files")]
         lines += [_line(f"layout: {found.layout}", _LAYOUTS[found.layout])] if found.layout else []
+        lines += [f"identity_folder: {found.identity_folder}"] * bool(found.identity_folder)
         lines += [_line(f"min_images: {self.least_images}", "for each subject")] * (self.least_images > 1)
         if found.metadata:
             lines.append(f"metadata: {self._path(found.metadata)}")
@@ -110,7 +111,9 @@ class Draft:
                 _line(f"breakdowns: [{', '.join(map(_quoted, found.breakdowns))}]", "results by these columns")
             )
         lines += [f"side: {self.side}"] * bool(self.side)
-        lines += [_line("split: folders", "train, valid and test")] * found.split_folders
+        lines += [
+            _line("split: folders", "Without a test folder, the validation folder is tested on.")
+        ] * found.split_folders
         return lines + self._labels()
 
     def text(self) -> str:

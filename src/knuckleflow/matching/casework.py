@@ -1,5 +1,6 @@
 """The examiner's questions: how strongly two photographs support one hand, and whose hand a photograph resembles."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +14,11 @@ import pyarrow.parquet as pq
 from knuckleflow.anatomy import KNUCKLES, Array, Side
 from knuckleflow.boxes import answers
 from knuckleflow.descriptors.base import Describer
-from knuckleflow.descriptors.crops import knuckle_crops
+from knuckleflow.descriptors.crops import finger_axes, knuckle_crops
 from knuckleflow.descriptors.network import WEIGHTS
 from knuckleflow.detectors.saved import model_digest
 from knuckleflow.errors import InputError
+from knuckleflow.hands.pose import points
 from knuckleflow.hands.verdicts import DOUBTS_OF_WHOSE
 from knuckleflow.images import Photo
 from knuckleflow.matching.records import Finished, checked, roster_of, stored_table
@@ -29,6 +31,10 @@ from knuckleflow.store.outputs import Ref
 if TYPE_CHECKING:
     from knuckleflow.locator import Locator
 
+# With less detail than its population has, different hands look alike.
+_LEAST_LENGTH, _USUAL_LENGTH = 120, 0.2  # of a hand: in pixels, or if that is less, in sides of the population's images
+_DULLEST, _LEEWAY, _SAMPLED = 0.01, 0.98, 512  # the share of the population that sets the least detail
+
 
 @dataclass(frozen=True)
 class Hand:
@@ -39,6 +45,7 @@ class Hand:
     boxes: Array
     block: Block
     fault: str | None
+    doubt: str | None = None  # why its verdict is `review`
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,7 @@ class Examiner:
     store: Path
     record: Finished
     images: pa.Table
+    run: str = ""  # its study and name
 
     @cached_property
     def survey(self) -> Survey:
@@ -109,7 +117,7 @@ class Examiner:
         record, hands = self.record, roster_of(self.images).hands.max() + 1
         return (
             f"{len(self.images)} images of {hands} hands of {record.subjects} people in {record.dataset}, "
-            f"with the detector {record.detector} and the matcher {record.matcher}"
+            f"with the detector {record.detector} and the matcher {record.matcher}" + f" ({self.run})" * bool(self.run)
         )
 
     def hand(self, image: str | Path, side: Side | None = None) -> Hand:
@@ -132,9 +140,34 @@ class Examiner:
             matchers.append(InMemory.of(features, descriptor.distance))
         block = Block.read(matchers, np.zeros(1, int))
         fault = verdict["reason"] if verdict["verdict"] == "reject" or verdict["reason"] in DOUBTS_OF_WHOSE else None
-        if not fault and (side is None or block.present.sum() < LEAST_KNUCKLES):
+        if not fault and block.present.sum() < LEAST_KNUCKLES:
             fault = f"too few knuckles ({block.present.sum()})"
-        return Hand(photo, side, boxes, block, fault and f"{fault} in {path}")
+        if not fault and side is None:
+            fault = "too few fingers to tell the side (give it with --side)"
+        return Hand(photo, side, boxes, block, fault and f"{fault} in {path}", verdict["reason"])
+
+    def _details(self, block: Block) -> Iterator[Array]:
+        """By each matcher that measures it, each hand's detail."""
+        for matcher, features in zip(self.record.matchers, block.features, strict=True):
+            if (detail := matcher.descriptor.detail(features)) is not None:
+                yield np.ma.array(detail, mask=~block.present).mean(axis=0).compressed()
+
+    @cached_property
+    def _least(self) -> tuple[float, list[float]]:
+        """The length of hand, and the detail by each matcher, down to which the population's ratios hold."""
+        sizes = pq.ParquetFile(self.store / self.record.index).read(["width", "height"])
+        length = min(_LEAST_LENGTH, _USUAL_LENGTH * float(np.median(np.minimum(*sizes.columns))))
+        some = self.images.take(np.arange(0, len(self.images), 1 + len(self.images) // _SAMPLED))
+        block = Block.read(self.record.templates(self.store, some), np.arange(len(some)))
+        return length, [_LEEWAY * float(np.quantile(each, _DULLEST)) for each in self._details(block)]
+
+    def _poverty(self, hand: Hand) -> str | None:
+        least, details = self._least
+        if (length := float(np.nanmax(abs(finger_axes(points(hand.boxes)))))) < least:
+            return f"the hand in {hand.photo.path} is too small: its fingers span {length:.0f} pixels, not {least:.0f}"
+        if any(own[0] < floor for own, floor in zip(self._details(hand.block), details, strict=True)):
+            return f"{hand.photo.path} shows less detail than the population's photographs, as if it were blurred"
+        return None
 
     def _scores(self, probe: Block, others: Block) -> tuple[Array, Array]:
         """Each other hand's score, and the distances (hands, matchers, 12) behind it."""
@@ -157,12 +190,15 @@ class Examiner:
         scores, distances = self._scores(hands[0].block, hands[1].block)
         parts = weigher.parts(distances[0], EVERYONE)
         found: dict[str, Any] = {"score": float(scores[0]), "knuckles": {KNUCKLES[k]: float(parts[k]) for k in shared}}
+        refusal = "; ".join(dict.fromkeys(filter(None, map(self._poverty, hands))))
         if not weigher.fitted:
             refusal = f"{self.record.dataset} has too few people with two images of a hand to calibrate on"
+        if refusal:
             return Comparison(hands, self.population, refusal, **found)
         low, high = (10 ** weigher.bounds[EVERYONE]).tolist()
         known = [hand.photo.path for hand in hands if hand.photo.sha256 in self.images["image"].to_pylist()]
         notes = [f"{path} is in that population, which may flatter the ratio." for path in dict.fromkeys(known)]
+        notes += [f"Review the boxes in {hand.photo.path}: {hand.doubt}." for hand in hands if hand.doubt]
         notes += ["The two files are byte for byte the same."] * (hands[0].photo.sha256 == hands[1].photo.sha256)
         ratio = min(max(10 ** found["score"], low), high)
         return Comparison(hands, self.population, None, ratio=ratio, bounds=(low, high), notes=notes, **found)

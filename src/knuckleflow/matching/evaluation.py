@@ -21,7 +21,7 @@ def evaluate(matchers: Sequence[Templates], roster: Roster, *, intervals: bool =
 
 
 def impostor_distances(
-    matchers: Sequence[Templates], roster: Roster, found: Survey, comparison: int
+    matchers: Sequence[Templates], roster: Roster, found: Survey, comparison: int, one_side: bool = False
 ) -> Iterator[tuple[Array, Array]]:
     """One comparison's distances of all impostor pairs, some at a time, with the model that weighed each."""
     for first, second in strips(matchers, roster, roster.tiles(block_size(matchers))):
@@ -29,4 +29,5 @@ def impostor_distances(
         distances = next(islice(found.weigher.comparisons(first.against(second), models), comparison, None))
         if distances is not None:
             chosen = roster.pairs(first.images, second.images, genuine=False) & np.isfinite(distances)
+            chosen &= roster.one_side(first.images, second.images) if one_side else True
             yield distances[chosen], models[chosen]

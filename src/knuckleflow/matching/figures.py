@@ -44,7 +44,7 @@ class Resampled:
     genuine: Array  # (13, groups, coarse bins)
     impostor: Array
     missed: Array  # (13, groups)
-    sums: Array  # (5, groups): images, probes, probes ranked first, and the costs of genuine and of impostor pairs
+    sums: Array  # (6, groups): images, probes, those ranked first, genuine costs, impostor costs and their count
 
     @classmethod
     def of(cls, roster: Roster, found: Survey, genuine: Tally, impostor: Tally) -> Self:
@@ -54,17 +54,17 @@ class Resampled:
             genuine.by_group.astype(float),
             impostor.by_group.astype(float),
             np.array([np.bincount(roster.groups, ~each & roster.counted) for each in found.present]),
-            np.array([*(np.bincount(roster.groups, each) for each in images), genuine.costs, impostor.costs]),
+            np.array([*(np.bincount(roster.groups, each) for each in images), genuine.costs[0], *impostor.costs]),
         )
 
     def __call__(self, weights: Array) -> dict[tuple[str, str], Array]:
         """Each region's metrics (resamples,), for how often each group was drawn (resamples, groups)."""
         # An impostor pair weighs the product of its two groups' weights. To first order that is their sum less 1.
-        both, (images, probes, first, genuine_cost, _) = 2 * weights - 1, self.sums @ weights.T
+        both, (images, probes, first, genuine_cost, *_) = 2 * weights - 1, self.sums @ weights.T
         with np.errstate(invalid="ignore", divide="ignore"):
             genuine, impostor = weights @ self.genuine, both @ self.impostor
             figures = _errors(genuine, impostor) | {"fta": self.missed @ weights.T / images}
-            costs = genuine_cost / genuine[FUSED].sum(axis=1), both @ self.sums[-1] / impostor[FUSED].sum(axis=1)
+            costs = genuine_cost / genuine[FUSED].sum(axis=1), both @ self.sums[-2] / (both @ self.sums[-1])
             fused = {("fused", "rank1"): first / probes, ("fused", "cllr"): (costs[0] + costs[1].clip(min=0)) / 2}
         return fused | {
             (region, metric): values[members].mean(axis=0)

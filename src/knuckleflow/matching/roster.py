@@ -103,6 +103,14 @@ class Roster:
             mask &= ~self.gallery[rows, None] & self.gallery[columns]
         return np.asarray(mask if self.fresh is None else mask & (self.fresh[rows, None] | self.fresh[columns]))
 
+    @cached_property
+    def _side_codes(self) -> Array:
+        return _codes(self.sides).astype(np.int8)
+
+    def one_side(self, rows: Array, columns: Array) -> Array:
+        """The mask of the pairs that a likelihood ratio is given for. Opposite sides are told apart without one."""
+        return np.asarray(self._side_codes[rows, None] == self._side_codes[columns])
+
     def blocks(self, size: int, images: Array | None = None) -> list[Array]:
         """Some images, or all, in the order of their hands: cut into equal runs of about `size`, between hands."""
         images = np.arange(len(self)) if images is None else images

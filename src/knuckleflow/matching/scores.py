@@ -37,7 +37,7 @@ def write_scores(examiner: Examiner, folder: str | Path, what: str = "fused") ->
     kinds: dict[Path, Iterable[tuple[Array, Array]]] = {
         folder / "genuine.txt": [(found.genuine[comparison, known], found.models(roster)[known])],
         folder / "impostor.txt": impostor_distances(
-            examiner.record.templates(examiner.store, examiner.images), roster, found, comparison
+            examiner.record.templates(examiner.store, examiner.images), roster, found, comparison, what == _RATIO
         ),
     }
     counts = dict.fromkeys(kinds, 0)

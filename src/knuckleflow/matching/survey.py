@@ -66,7 +66,8 @@ def _genuine(block: Block, roster: Roster) -> Iterator[tuple[Array, Array]]:
 def _impostors(blocks: list[Block], roster: Roster) -> Iterator[tuple[Array, Array]]:
     for number, first in enumerate(blocks):
         for second in blocks[number if roster.gallery is None else 0 :]:
-            yield pair_distances(first, second, roster.pairs(first.images, second.images, genuine=False))
+            images = first.images, second.images
+            yield pair_distances(first, second, roster.pairs(*images, genuine=False) & roster.one_side(*images))
 
 
 def _samples(roster: Roster, genuine: tuple[Array, Array], impostor: tuple[Array, Array]) -> Iterator[Sample]:

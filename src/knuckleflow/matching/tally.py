@@ -54,7 +54,7 @@ class Tally:
     by_value: Array  # (13, values, bins): the pairs whose images share each of the roster's values
     by_group: Array  # (13, groups, coarse bins): a pair counts for each of its images
     ratios: Array  # by `ratios.LOG_RATIOS`
-    costs: Array  # (groups,): their parts of Cllr
+    costs: Array  # (2, groups): the parts of Cllr of the pairs that have a ratio, and how many those are
     beaten: Array  # (n,): how many other people's hands are as near to each image as its own
 
     @classmethod
@@ -64,7 +64,7 @@ class Tally:
             np.zeros((len(bins), len(roster.values[0]), max(len(each.edges) for each in bins)), np.int64),
             np.zeros((len(bins), groups, 1 + max(int(each.levels[-1]) for each in bins)), np.int64),
             np.zeros(len(ratios.LOG_RATIOS), np.int64),
-            np.zeros(groups),
+            np.zeros((2, groups)),
             np.zeros(len(roster), np.int64),
         )
 
@@ -103,7 +103,7 @@ def genuine_tally(roster: Roster, found: Survey) -> Tally:
     if found.weigher.fitted:
         steps = ratios.steps(found.weigher.log_ratios(-found.genuine[FUSED], found.models(roster))[known])
         np.add.at(counts.ratios, steps, 1)
-        np.add.at(counts.costs, groups[known], ratios.GENUINE_COSTS[steps])
+        np.add.at(counts.costs[0], groups[known], ratios.GENUINE_COSTS[steps])
     return counts
 
 
@@ -152,12 +152,12 @@ class _Counter:
         if roster.gallery is None:
             self._rank(columns, rows, distances.T)
         if self.weigher.fitted:
-            known = np.isfinite(distances)
+            known = np.isfinite(distances) & roster.one_side(rows, columns)
             steps = ratios.steps(self.weigher.log_ratios(np.where(known, -distances, 0), models))
             self.counts.ratios += np.bincount(steps[known], minlength=len(ratios.LOG_RATIOS))
             costs = ratios.IMPOSTOR_COSTS.take(steps) * known
-            for images, sums in zip(groups, (costs.sum(axis=1), costs.sum(axis=0)), strict=True):
-                np.add.at(self.counts.costs, images, sums)
+            for images, axis in zip(groups, (1, 0), strict=True):
+                np.add.at(self.counts.costs.T, images, np.column_stack([costs.sum(axis), known.sum(axis)]))
 
     def _rank(self, probes: Array, gallery: Array, distances: Array) -> None:
         nearer = distances <= self.best[probes, None]

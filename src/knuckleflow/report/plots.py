@@ -28,6 +28,8 @@ def curves(figure: Figure, across: str, up: str, lines: _Lines) -> None:
     for (name, (numbers, rates)), marker in zip(lines.items(), cycle("os^vD<>")):
         every = 1 + len(numbers) // 21
         axes.plot(numbers, 100 * np.array(rates), marker=marker, markersize=4, markevery=every, label=name)
+    low, high = axes.get_ylim()
+    axes.set_ylim(low, min(high, 100 + (100 - low) / 30))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(fontsize=8)
 

@@ -1,5 +1,6 @@
 """The settings that decide a stage's result. They go into its key as they are."""
 
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -29,6 +30,7 @@ def _existing(path: Path, info: ValidationInfo) -> Path:
 
 def _safe_name(name: str) -> str:
     """Names become parts of stage names and of paths."""
+    name = unicodedata.normalize("NFC", name)
     if not (0 < len(name) <= 100 and name[0].isalnum() and all(c.isalnum() or c in "._-+ " for c in name)):
         raise ValueError(
             f"'{name}' can't be a name: use up to 100 letters, digits and ._-+, starting with a letter or digit"
