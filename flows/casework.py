@@ -31,9 +31,8 @@ def examiner(store: str | Path = DEFAULT_STORE, *, study: str | Path | None = No
     name = None if study is None else study_named(opened, study)
     runs = [run for run in opened.all_runs() if FILE in run.record.files and name in (None, run.folder.parent.name)]
     if not runs:
-        raise InputError(
-            f"no run{f' of {name}' * bool(name)} in {opened.root} has matched hands; run a study with a `matching` entry first"
-        )
+        whose = f" of {name}" * bool(name)
+        raise InputError(f"no run{whose} in {opened.root} has matched hands; run a study with a `matching` entry first")
     files, folder = runs[0].record.files, runs[0].folder
     choices = FinishedList.validate_json(checked(folder, Ref(Path(FILE), files[FILE])).read_bytes())
     for key, value in wanted.items():

@@ -34,9 +34,10 @@ def finger_axes(places: Array) -> Array:
     measured = found if found.any() else ~found
     usual = abs(np.diff(TEMPLATES[0].reshape(joints.shape)))
     length = abs(np.where(found, bones, np.diff(typical))[measured]).sum() / usual[measured].sum()
-    fingers = joints[:, 2] - joints[:, 0]
-    for stand_in in (bones[:, 0], bones[:, 1], typical[:, 2] - typical[:, 0]):
-        fingers = np.where(np.isfinite(fingers), fingers, length * np.exp(1j * np.angle(stand_in)))
+    fingers, whole = joints[:, 2] - joints[:, 0], typical[:, 2] - typical[:, 0]
+    with np.errstate(invalid="ignore"):  # A hand without a pose gives NaN.
+        for stand_in in (*(bones / np.diff(typical)).T * whole, whole):
+            fingers = np.where(np.isfinite(fingers), fingers, stand_in)
     # The skin over a base knuckle turns with the hand, and not with its finger.
     directions = np.column_stack([np.full(len(FINGERS), fingers.sum()), fingers, fingers])
     return np.asarray(length * np.exp(1j * np.angle(directions)).ravel())
