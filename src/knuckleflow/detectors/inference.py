@@ -24,6 +24,7 @@ _BATCH = 8
 _LEAD = 1.0  # A hand is worth a closer look if its candidates' scores add up to this.
 _LEAST_KNUCKLES = 4  # Fewer can't be told from chance, nor their fingers apart.
 _LEAST_SHARE = 0.73  # of the knuckles that would be in the frame, by their scores: one finger may be hidden
+_HALF_BOX = 0.11  # in hand lengths
 _LOOKS = 3
 Unreadable = Callable[[Photo, str], None]
 
@@ -92,8 +93,9 @@ def _is_hand(found: Candidates, frame: tuple[int, int]) -> bool:
     """Whether sure knuckles are enough for a hand. Other things can look like a part of one."""
     if len(found.scores) < _LEAST_KNUCKLES:
         return False
-    places = _pose_of(found).places()
-    framed = (places.real > 0) & (places.real < frame[0]) & (places.imag > 0) & (places.imag < frame[1])
+    pose = _pose_of(found)
+    places, margin = pose.places(), _HALF_BOX * abs(pose.turn)
+    framed = np.min([places.real, frame[0] - places.real, places.imag, frame[1] - places.imag], axis=0) > margin
     return bool(found.scores.sum() >= _LEAST_SHARE * framed.sum())
 
 
@@ -143,9 +145,11 @@ class _Predictor:
         ]
 
     def sure(self, picture: _Picture, found: Candidates) -> Candidates:
-        """Those that score enough. A detector that can deny a knuckle gives none outside the frame."""
-        middle = centres(found.boxes)
-        framed = ((middle >= 0) & (middle <= picture.full)).all(axis=1) | (not self.model.settings.any_hand)
+        """Those that score enough. A detector that can deny a knuckle needs the middle half of its box in the frame."""
+        # It tends to draw a knuckle that is just outside onto the edge.
+        middle, margin = centres(found.boxes), (found.boxes[:, 2:] - found.boxes[:, :2]) / 4
+        framed = ((middle >= margin) & (middle + margin <= picture.full)).all(axis=1)
+        framed |= not self.model.settings.any_hand
         return found.where(framed & (found.scores >= self.model.least_score))
 
     def look_closer(self, pictures: list[_Picture], first: list[Candidates]) -> list[Candidates]:
