@@ -56,8 +56,8 @@ def _chosen(found: Labels, path: Path, wanted: str | None, names: ImageNames) ->
     """Of several formats in one folder, that which labels the most images."""
     kinds = [kind for kind in FORMATS if found.sheets.get(kind)]
     if not kinds or (wanted and wanted not in kinds):
-        held = f"; it holds {' and '.join(kinds)}" if kinds else ""
-        raise InputError(next(iter(found.unreadable.values()), f"{path} holds no {wanted or 'known'} labels{held}"))
+        held = f" as {wanted}, only as {' and '.join(kinds)}" if kinds else ""
+        raise InputError(next(iter(found.unreadable.values()), f"{path} holds no labels{held}"))
     if wanted or len(kinds) == 1:
         return wanted or kinds[0]
     counts = {kind: sum(len(image_of(sheet, names)) == 1 for _, sheet in found.sheets[kind]) for kind in kinds}
