@@ -40,7 +40,8 @@ def _contrasts(contrasts: Rows, own: Mapping[str, Any], metric: str, words: str)
             pair = ("The fusion", f"its best member, {row['against']},") if row["kind"] == "fusion" else ("M2", "M1")
             sentence = _VERDICTS[row["verdict"]].format(*pair).rstrip(",")
             value, other = (figure_text(metric, row[name]) for name in ("value", "other"))
-            yield f"{sentence}: {words} {value} against {other}."
+            unit = "%" * (metric == "eer")
+            yield f"{sentence}: {words} {value}{unit} against {other}{unit}."
 
 
 def _localisation(results: Results) -> Iterator[Headline]:
@@ -70,7 +71,7 @@ def _matching(results: Results) -> Iterator[Headline]:
             details.append(f"By one knuckle, as in the paper: {_with_interval(hand, 'eer')}.")
         details += [f"{figure_text('fta', hand['fta'])}% of knuckles were not found."] * bool(hand["fta"])
         own = {name: hand[name] for name in (*MATCHING_KEY, "detector")}
-        details += _contrasts(results.contrasts, own, "eer", "EER %")
+        details += _contrasts(results.contrasts, own, "eer", "EER")
         source = f"{hand['matcher']} on {hand['detector']}{training(hand)}" + f", {key[-1]}" * bool(key[-1])
         figure = "None" if fused["eer"] is None else f"{figure_text('eer', fused['eer'])}%"
         yield Headline(f"Matching on {hand['dataset']}", source, figure, "equal error rate", details, key)
