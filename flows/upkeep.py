@@ -27,7 +27,7 @@ def verify(store: str | Path = DEFAULT_STORE) -> Verification:
         path
         for run in last
         for row in stage_rows(run)
-        if row["state"] in DONE and row["output"]
+        if row["state"] in DONE and row["output"] and not row["stage"].startswith("index/")  # Each run makes its own.
         for path in row["uses"]
     ]
     return verify_store(opened, {opened.root / path for path in used})

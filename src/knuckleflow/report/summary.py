@@ -73,7 +73,7 @@ def _matching(results: Results) -> Iterator[Headline]:
         own = {name: hand[name] for name in (*MATCHING_KEY, "detector")}
         details += _contrasts(results.contrasts, own, "eer", "EER")
         source = f"{hand['matcher']} on {hand['detector']}{training(hand)}" + f", {key[-1]}" * bool(key[-1])
-        figure = "None" if fused["eer"] is None else f"{figure_text('eer', fused['eer'])}%"
+        figure = "No" if fused["eer"] is None else f"{figure_text('eer', fused['eer'])}%"
         yield Headline(f"Matching on {hand['dataset']}", source, figure, "equal error rate", details, key)
 
 
