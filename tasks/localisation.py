@@ -22,10 +22,11 @@ from knuckleflow.tasks.report import Trial, read_results
 _MOST_VALUES = 30  # of a metadata column
 
 
-def _figures(evidence: TotalsEvidence, rows: Array, owners: Array | None = None) -> dict[str, dict[str, Any]]:
+def part_figures(evidence: TotalsEvidence, rows: Array, owners: Array | None = None) -> dict[str, dict[str, Any]]:
     """Each part's count and figures. With the images' `owners`, also their intervals."""
-    parts = {part: {"n": int(evidence.column(f"{part}_n", rows).sum())} for part in (*PAPER_WORDS, OVERALL)}
-    found: dict[str, dict[str, Any]] = dict(parts)
+    found: dict[str, dict[str, Any]] = {
+        part: {"n": int(evidence.column(f"{part}_n", rows).sum())} for part in (*PAPER_WORDS, OVERALL)
+    }
     groups, reach = subject_groups(owners) if owners is not None else np.zeros(1, int), {}
     if groups.max() + 1 >= LEAST_SUBJECTS:
         reach = margins(evidence.statistic(rows, groups), groups.max() + 1)
@@ -58,12 +59,12 @@ def _rows(study: Study, trial: Trial, results: Mapping[str, Any]) -> Iterator[di
     for detector, table in read_results(trial.evaluations, results):
         evidence, own = TotalsEvidence(pooled(table), Path()), source | {"detector": detector}
         precisions = json.loads(table.schema.metadata[b"coco"])
-        for part, row in _figures(evidence, np.arange(len(table)), None if trial.part else owners).items():
+        for part, row in part_figures(evidence, np.arange(len(table)), None if trial.part else owners).items():
             counts = {"images": len(table), "subjects": len(set(owners))}
             yield own | counts | row | precisions.get(part, {}) | {"joint": part}
         for trait, value, rows in groups:
             counts = {"images": len(rows), "subjects": len(set(owners[rows]))}
-            yield own | counts | _figures(evidence, rows)[OVERALL] | {"joint": OVERALL, "by": trait, "value": value}
+            yield own | counts | part_figures(evidence, rows)[OVERALL] | {"joint": OVERALL, "by": trait, "value": value}
 
 
 def localisation_tables(study: Study, trials: Iterable[Trial], results: Mapping[str, Any]) -> dict[str, Rows]:

@@ -13,6 +13,7 @@ from knuckleflow.anatomy import FINGERS, JOINTS, KNUCKLES, Array, centres
 from knuckleflow.errors import InputError, unknown
 
 CORNERS = ("x1", "y1", "x2", "y2")
+FRACTIONS = 2  # If no coordinate is larger, they are not pixels.
 SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("image", "finger", "joint")]
     + [(name, pa.float64()) for name in (*CORNERS, "score")]

@@ -6,8 +6,9 @@ import pytest
 from knuckleflow.anatomy import derive_fingers
 from knuckleflow.boxes import answers
 from knuckleflow.datasets.index import index_dataset
-from knuckleflow.metrics.localisation import localisation_metrics
 from knuckleflow.study.loading import load_study
+
+from scoring import score
 
 
 @pytest.fixture(scope="module")
@@ -38,5 +39,5 @@ def test_derived_fingers_agree_with_named_ones(indexes):
 def test_mediapipe_scores_as_in_the_reference_trial(indexes):
     rows = [row for row in indexes["hd-boxes"].images.to_pylist() if row["boxes"] and row["split"] == "test"]
     found = answers(indexes["hd-boxes"].imported["mediapipe"], [row["sha256"] for row in rows])
-    figures = localisation_metrics(np.reshape([row["boxes"] for row in rows], (-1, 12, 4)), found, points=True)
-    assert [row["qbb"] for row in figures] == pytest.approx([0.505, 0.240, 0.026], abs=0.006)
+    figures = score(np.reshape([row["boxes"] for row in rows], (-1, 12, 4)), found, points=True)
+    assert [figures[joint]["qbb"] for joint in ("pip", "dip", "mcp")] == pytest.approx([0.505, 0.240, 0.026], abs=0.006)

@@ -9,14 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knuckleflow.anatomy import JOINTS, parse_class
-from knuckleflow.boxes import box_table, corners_of, validated
+from knuckleflow.boxes import FRACTIONS, box_table, corners_of, validated
 from knuckleflow.datasets.classes import ignored_classes
 from knuckleflow.datasets.frames import Frame
 from knuckleflow.datasets.names import ImageNames
 from knuckleflow.errors import InputError
 from knuckleflow.formats.coco import read_coco
-
-_FRACTIONS = 2  # If no coordinate is larger, they are not pixels.
 
 
 def read_predictions(path: Path, labels: Path | None = None, names: ImageNames | None = None) -> pa.Table:
@@ -69,7 +67,7 @@ def keyed_by_hash(table: pa.Table, names: ImageNames, source: Path) -> pa.Table:
     found = names.match(spellings.to_pylist(), source)
     if not any(found):
         raise InputError(f"{source} has no knuckles for any image of the dataset, such as {next(iter(names.records))}")
-    if corners_of(table).max() <= _FRACTIONS:
+    if corners_of(table).max() <= FRACTIONS:
         raise InputError(f"{source} holds fractions of the image; give pixels")
     hashes = pa.array([record and record.sha256 for record in found], pa.string())
     return table.set_column(0, "image", hashes.take(pc.index_in(table["image"], spellings))).drop_null()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from knuckleflow.boxes import CORNERS, FRACTIONS
 from knuckleflow.errors import InputError
 from knuckleflow.formats.sheets import Shape, Sheet, Size, beside, number, rectangle, stated_size
 from knuckleflow.formats.spreadsheets import IMAGE, Row, read_rows
@@ -30,11 +31,9 @@ _ALIASES = {
     "image_height": ("imageheight", "imgheight"),
     "rotation": ("rotation",),
 }
-_CORNERS = ("x1", "y1", "x2", "y2")
-_FORMS = (_CORNERS, *((x, y, "width", "height") for x, y in (("x1", "y1"), ("cx", "cy"), ("x", "y"))))
+_FORMS = (CORNERS, *((x, y, "width", "height") for x, y in (("x1", "y1"), ("cx", "cy"), ("x", "y"))))
 _COLUMNS = "the columns image, class (or finger and joint), and x1, y1, x2, y2 or x, y, width, height"
 _GROUPED = re.compile(r"-?[1-9]\d?[.,]\d{3}")  # It may be thousands of pixels.
-_FRACTIONS = 2  # If no coordinate is larger, they are not pixels.
 
 
 def _form(columns: set[str]) -> tuple[str, ...] | None:
@@ -62,7 +61,7 @@ def _shapes(rows: Sequence[Row], form: Sequence[str], fractions: bool, size: Siz
             line, scales = place.rpartition(", ")[2], size * 2 if fractions else (1,) * 4
             a, b, c, d = (number(row[key], f"{key} in {line}") * scale for key, scale in zip(form, scales, strict=True))
             a, b = (a - c / 2, b - d / 2) if form[0] == "cx" else (a, b)
-            c, d = (c, d) if form == _CORNERS else (a + c, b + d)
+            c, d = (c, d) if form == CORNERS else (a + c, b + d)
             name = " ".join(filter(None, (row.get("finger"), row.get("joint") or row.get("class"))))
             shapes.append(Shape(name, rectangle(a, b, c, d, number(row.get("rotation") or 0, f"rotation in {line}"))))
     return shapes
@@ -81,7 +80,7 @@ def table_sheets(path: Path, file: str) -> list[Sheet]:
         images[row["image"]].append((place, row))
         with suppress(InputError):
             largest = max(largest, *(number(row[column], column) for column in form))
-    if (fractions := largest <= _FRACTIONS) and form[0] == "x" and largest:
+    if (fractions := largest <= FRACTIONS) and form[0] == "x" and largest:
         raise InputError(
             f"{path} holds fractions, whose x and y may be the centre or the top left corner; "
             "call the columns cx and cy, or left and top"
@@ -97,7 +96,7 @@ def _size(rows: Sequence[Row], form: Sequence[str]) -> Size | None:
     if stated := stated_size(*(first.get(f"image_{key}") or first.get(f"other {key}") for key in ("width", "height"))):
         return stated
     with suppress(InputError):
-        if form == _CORNERS and (size := stated_size(first.get("width"), first.get("height"))):
+        if form == CORNERS and (size := stated_size(first.get("width"), first.get("height"))):
             x1, _, x2, _ = (number(first[column], column) for column in form)
             return size if size[0] > abs(x2 - x1) + 2 else None  # Or else they are the box's.
     return None

@@ -1,7 +1,5 @@
 """The knuckle paper's box-form and point-form metrics."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
@@ -39,19 +37,3 @@ def pooled(totals: pa.Table) -> pa.Table:
             sums = np.sum([np.asarray(totals[f"{joint}_{name}"]) for joint in PAPER_WORDS], axis=0)
             totals = totals.append_column(f"{OVERALL}_{name}", pa.array(sums))
     return totals
-
-
-def summarise(totals: dict[str, Array]) -> list[dict[str, Any]]:
-    """One row per joint, for the totals of some images."""
-    rows = []
-    for joint in PAPER_WORDS:
-        count = int(totals[f"{joint}_n"].sum())
-        known = [name for name in METRICS if count and f"{joint}_{name}" in totals]
-        means = {name: float(totals[f"{joint}_{name}"].sum() / count) for name in known}
-        rows.append({"joint": joint, "n": count} | dict.fromkeys(METRICS) | means)
-    return rows
-
-
-def localisation_metrics(truth: Array, found: Array, *, points: bool = False) -> list[dict[str, Any]]:
-    """One row per joint, for the same arguments as `image_totals`."""
-    return summarise(image_totals(truth, found, points=points))
