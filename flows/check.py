@@ -20,7 +20,7 @@ from knuckleflow.intake.doubts import counts, doubtful_hands, lookalikes
 from knuckleflow.store.root import Store
 from knuckleflow.study.loading import read_study, study_of
 from knuckleflow.study.schema import Dataset, Study
-from knuckleflow.tasks.index import keep, memory_of
+from knuckleflow.tasks.index import keep, memories_of
 from knuckleflow.tasks.machine import Machine
 
 _ENTRIES = ("localisation", "matching", "identification")
@@ -112,7 +112,7 @@ def examine(keys: dict[Any, Any], path: Path, store: Store, recipe: str | None =
         study = study_of(keys, path, recipe)
     for name, dataset in study.used_datasets.items() if study else _sound_datasets(keys, path.parent):
         with checked.gathering(f"dataset {name}: "):
-            index = indexes[name] = survey_dataset(dataset, memory_of(dataset, store))
+            index = indexes[name] = survey_dataset(dataset, *memories_of(dataset, store))
             records, doubts = [each for each in index.records if not each.problem], doubtful_hands(index.records)
             checked.counts[name] = counts(records)
             checked.errors += [f"dataset {name}: {error}" for error in index.errors]

@@ -20,7 +20,7 @@ from knuckleflow.intake.drafting import SCHEMA_FILE, Draft, name_for
 from knuckleflow.store.root import Store
 from knuckleflow.study.editors import schema_text
 from knuckleflow.study.schema import Dataset
-from knuckleflow.tasks.index import memory_of
+from knuckleflow.tasks.index import memories_of
 
 _WAYS_FORWARD = """To find knuckles, do one of these and run `init` again:
   1. Give a trained model: `knuckleflow init FOLDER --model PATH`. `knuckleflow export heatmap -o PATH` writes one from
@@ -52,7 +52,7 @@ def _keys(draft: Draft) -> dict[str, Any]:
 def _records(draft: Draft, store: Store) -> list[Record]:
     dataset = Dataset.model_validate(_keys(draft)["datasets"][draft.name], context={"folder": draft.output.parent})
     with suppress(InputError):  # The check names it.
-        return survey_dataset(dataset, memory_of(dataset, store)).records
+        return survey_dataset(dataset, *memories_of(dataset, store)).records
     return []
 
 

@@ -11,7 +11,7 @@ from knuckleflow.anatomy import KNUCKLES, Array
 from knuckleflow.boxes import answers
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.descriptors.base import Descriptor
-from knuckleflow.hands.decoding import decode
+from knuckleflow.hands.decoding import decoded
 from knuckleflow.images import Photo, View
 from knuckleflow.infra.child import Progress
 from knuckleflow.matching.templates import HAND, Stored
@@ -51,7 +51,7 @@ class Described:
 def found_hands(images: Selection, boxes: Boxes, finder: Boxes | None, decoding: Decoding) -> tuple[Selection, Array]:
     """Some images with the sides that `finder` gives them, and their boxes (n, 12, 4)."""
     images = images.with_sides(answers(finder.read(), images.hashes())) if finder else images
-    hands = answers(decode(boxes.read(), decoding), images.hashes())
+    hands = decoded(boxes.read(), images.hashes(), decoding)[0]
     hands[~images.has("side")] = np.nan  # A hand of no known side has no identity: a failure to acquire.
     return images, hands
 
@@ -92,13 +92,13 @@ class Describe(_Describing):
         settings, weights = self.descriptor.settings, others[-1] if self.descriptor.train_on else None
         finder = others[0] if len(others) > bool(weights) else None
         images, hands = found_hands(self.images, boxes, finder, self.decoding)
-        photos = images.photos()
-        rows = [f"{photo.key}:{digest(hand.tobytes())[:32]}" for photo, hand in zip(photos, hands, strict=True)]
+        rows = [f"{key}:{digest(hand.tobytes())[:32]}" for key, hand in zip(images.row_keys(), hands, strict=True)]
         # Matching reads the images of some hands at a time, so those should share their parts.
         order = np.argsort(images.identities(), kind="stable")
         return plan_rows(
             self._parts(weights),
-            {rows[image]: (photos[image], hands[image]) for image in order},
+            [rows[image] for image in order],
+            lambda some: zip(images[order[some]].photos(), hands[order[some]], strict=True),
             min(self.machine.shard_size, 1 + _SHARD_VALUES // (len(KNUCKLES) * settings.length)),
             compute=partial(_of_hands, settings.trained(weights.path) if weights else settings, self.machine),
             result=partial(Described, rows=rows, images=images, descriptor=self.descriptor),
@@ -116,14 +116,15 @@ class DescribeWhole(_Describing):
         return len(self.images) / 48
 
     def plan(self) -> Plan:
-        photos, settings = {photo.key: photo for photo in self.images.photos()}, self.descriptor.settings
+        rows, settings = self.images.row_keys(), self.descriptor.settings
         pixels = int(np.mean(np.multiply(*self.view.shapes(self.images.column("height"), self.images.column("width")))))
         return plan_rows(
             self._parts(crop=self.view.crop, resize=self.view.size),
-            photos,
+            rows,
+            lambda some: self.images[some].photos(),
             1 + min(_SHARD_PIXELS // pixels, _SHARD_VALUES // settings.length),
             compute=partial(_of_images, settings, self.machine, self.view),
-            result=partial(Described, rows=list(photos), images=self.images, descriptor=self.descriptor),
+            result=partial(Described, rows=rows, images=self.images, descriptor=self.descriptor),
         )
 
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from knuckleflow.boxes import ranked
 from knuckleflow.datasets.selection import Selection
-from knuckleflow.hands.decoding import decode
+from knuckleflow.hands.decoding import decoded
 from knuckleflow.metrics.coco import average_precisions
 from knuckleflow.metrics.localisation import image_totals
 from knuckleflow.store.identity import Identity
@@ -28,7 +27,7 @@ class Evaluate(Stage):
     def plan(self, boxes: Boxes) -> Plan:
         def compute(_: object) -> pa.Table:
             images, truth = pa.array(self.images.hashes(), pa.string()), self.images.truth()
-            found, scores = (each[:, :, 0] for each in ranked(decode(boxes.read(), self.decoding), images, depth=1))
+            found, scores = decoded(boxes.read(), images, self.decoding)
             return pa.table(
                 {"image": images, **image_totals(truth, found, points=self.points)},
                 metadata={"coco": json.dumps({} if self.points else average_precisions(truth, found, scores))},

@@ -34,7 +34,7 @@ class Predicted:
     def read(self) -> pa.Table:
         if not len(self.images):
             return SCHEMA.empty_table()
-        values = self.held.read([photo.key for photo in self.images.photos()]).combine_chunks()
+        values = self.held.read(self.images.row_keys()).combine_chunks()
         knuckles, corners, scores = values.flatten().flatten()
         hashes = pa.array(self.images.hashes(), pa.string()).take(pc.list_parent_indices(values))
         return box_table(hashes, np.asarray(knuckles), np.asarray(corners.flatten()), np.asarray(scores))
@@ -63,7 +63,8 @@ class Predict(Stage):
         identity = Identity(self.kind, 2, {"precision": self.machine.precision}, inputs)
         return plan_rows(
             self.store.parts(identity),
-            {photo.key: photo for photo in images.photos()},
+            images.row_keys(),
+            lambda some: images[some].photos(),
             self.machine.shard_size,
             compute=partial(_predict, model, self.machine, identity),
             result=partial(Predicted, images=images),

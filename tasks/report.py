@@ -6,21 +6,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knuckleflow.anatomy import Array
-from knuckleflow.boxes import SCHEMA, answers
+from knuckleflow.boxes import SCHEMA, hands_table, ranked
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.hands import verdicts
-from knuckleflow.hands.decoding import decode
+from knuckleflow.hands.decoding import DEPTH, choose
 from knuckleflow.report.overlays import Gallery, gallery
 from knuckleflow.report.results import Rows
 from knuckleflow.store.atomic import replacing
 from knuckleflow.study.settings import Decoding, Handedness
 
 _ORIGIN = [(name, pa.string()) for name in ("dataset", "train", "handedness", "detector")]
+_REPEATED = [*(name for name, _ in _ORIGIN), "image", "finger", "joint"]
 _NAMED = 5
 
 
@@ -80,12 +81,9 @@ class Answers:
     galleries: dict[Any, Gallery] = field(default_factory=dict)
 
 
-def _write(writer: pq.ParquetWriter, source: dict[str, Any], images: Selection, table: pa.Table) -> pa.Table:
-    names = pa.array(images.column("image")).take(pc.index_in(table["image"], pa.array(images.hashes())))
-    named = table.set_column(0, "image", names).filter(names.is_valid())
-    constants = [pa.repeat(pa.scalar(source[name], kind), len(named)) for name, kind in _ORIGIN]
-    writer.write_table(pa.table([*constants, *named.columns], schema=writer.schema))
-    return named
+def _write(writer: pq.ParquetWriter, source: dict[str, Any], table: pa.Table) -> None:
+    constants = [pa.repeat(pa.scalar(source[name], kind), len(table)) for name, kind in _ORIGIN]
+    writer.write_table(pa.table([*constants, *table.columns], schema=writer.schema))
 
 
 def _tally(judged: pa.Table) -> Iterator[dict[str, Any]]:
@@ -102,19 +100,23 @@ def write_predictions(folder: Path, trials: Iterable[Trial], results: Mapping[st
     with (
         replacing(folder / "predictions.parquet") as boxes_file,
         replacing(folder / "verdicts.parquet") as verdicts_file,
-        pq.ParquetWriter(boxes_file, pa.schema([*_ORIGIN, *SCHEMA])) as boxes_writer,
+        pq.ParquetWriter(boxes_file, pa.schema([*_ORIGIN, *SCHEMA]), use_dictionary=_REPEATED) as boxes_writer,
         pq.ParquetWriter(verdicts_file, pa.schema([*_ORIGIN, *verdicts.SCHEMA])) as verdicts_writer,
     ):
         for trial in trials:
             found: dict[str, Array] = {}
             images, scored = trial.images, trial.scored
+            names, hashes = pa.array(images.column("image"), pa.string()), pa.array(images.hashes(), pa.string())
             for detector, candidates in read_results(trial.boxes, results):
-                source, chosen = trial.source | {"detector": detector}, decode(candidates, trial.decoding(detector))
-                _write(boxes_writer, source, images, chosen)
-                judged = verdicts.verdicts(candidates, chosen, images.hashes(), list(images.column("side")))
-                shown.verdicts += [source | row for row in _tally(_write(verdicts_writer, source, images, judged))]
-                found |= {detector: answers(chosen, scored.hashes())} if scored and photographs else {}
+                source, (boxes, scores) = trial.source | {"detector": detector}, ranked(candidates, hashes, DEPTH)
+                del candidates
+                hands, sureness = choose(boxes, scores, trial.decoding(detector))
+                _write(boxes_writer, source, hands_table(names, hands, sureness))
+                judged = verdicts.judge(boxes, scores, hands, names, list(images.column("side")))
+                _write(verdicts_writer, source, judged)
+                shown.verdicts += [source | row for row in _tally(judged)]
+                found |= {detector: hands[np.isin(images.rows, scored.rows)]} if scored and photographs else {}
             if scored and found:
                 key = (trial.source["train"], trial.handedness, trial.dataset)
-                shown.galleries[key] = gallery(list(scored.column("image")), scored.photos(), scored.truth(), found)
+                shown.galleries[key] = gallery(scored, found)
     return shown

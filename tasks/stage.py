@@ -1,15 +1,17 @@
 """What every kind of stage has in common. Caching, locking, states and logging live in the flow that runs them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from knuckleflow.anatomy import Array
 from knuckleflow.infra.child import Progress
 from knuckleflow.store.digests import digest, file_damage, file_digest
 from knuckleflow.store.identity import Identity
@@ -133,13 +135,25 @@ def plan_tables(store: Store, identity: Identity, computes: Sequence[Callable[[P
     return Plan(identity, plans[0].folder, [plan.folder for plan in plans], shards, results)
 
 
-def keep_table(store: Store, kind: str, table: pa.Table) -> StoredTable:
-    """Put a table that is already in hand into the store, under its own content."""
+def _by_content(store: Store, kind: str, content: str) -> Output:
+    return store.output(Identity(kind, 1, {}, {"content": content}))
+
+
+def keep_table(store: Store, kind: str, table: pa.Table) -> str:
+    """Put a table that is already in hand into the store. Gives its digest, which it is kept under."""
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink)
-    output = store.output(Identity(kind, 1, {}, {"content": digest(sink.getvalue().to_pybytes())}))
-    _write_table(output, lambda _: table, lambda done, total: None)
-    return _stored(output)
+    output = _by_content(store, kind, content := digest(data := sink.getvalue().to_pybytes()))
+    if not output.find():
+        with output.writing() as folder:
+            (folder / _TABLE).write_bytes(data)
+    return content
+
+
+def kept_table(store: Store, kind: str, content: str) -> StoredTable | None:
+    """What `keep_table` kept, if it is still there and whole."""
+    output = _by_content(store, kind, content)
+    return _stored(output) if output.find() else None
 
 
 Compute = Callable[[list[Any], Progress], pa.Array]
@@ -155,20 +169,25 @@ def _write_rows(parts: Parts, items: dict[str, Any], compute: Compute, progress:
 
 
 def plan_rows(
-    parts: Parts, items: dict[str, Any], shard_size: int, compute: Compute, result: Callable[[Held, str], object]
+    parts: Parts,
+    rows: Sequence[str],
+    items: Callable[[Array], Iterable[Any]],
+    shard_size: int,
+    compute: Compute,
+    result: Callable[[Held, str], object],
 ) -> Plan:
     """The plan of a per-image stage: shards of the rows that no part holds yet, or the result for the rows' digest.
 
-    `items` has what `compute` needs for each row key. The digest ignores the rows' order and which parts hold them.
+    `items` gives what `compute` needs for some positions in `rows`. The digest ignores the rows' order and their parts.
     """
-    held = parts.find(items)
-    missing = [row for row in items if row not in held.digests]
-    if not missing:
+    held = parts.find(rows)
+    missing = np.flatnonzero([row not in held.digests for row in rows])
+    if not len(missing):
         return Plan(parts.identity, parts.folder, held.files, result=result(held, digest(held.digests)))
     shards = []
     # Cut so that a run which starts later finds the same shards among those that are left.
-    for start in range(0, len(missing), shard_size):
-        rows = missing[start : start + shard_size]
-        work = partial(_write_rows, parts, {row: items[row] for row in rows}, compute)
-        shards.append(Shard(digest([parts.identity.key, rows])[:32], work, len(rows)))
+    for some in np.split(missing, range(shard_size, len(missing), shard_size)):
+        own = dict(zip((rows[place] for place in some), items(some), strict=True))
+        work = partial(_write_rows, parts, own, compute)
+        shards.append(Shard(digest([parts.identity.key, list(own)])[:32], work, len(own)))
     return Plan(parts.identity, parts.folder, [parts.folder], shards)

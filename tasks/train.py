@@ -53,7 +53,7 @@ class Train(Stage):
     @cached_property
     def identity(self) -> Identity:
         inputs = {
-            "images": digest([photo.key for photo in self.photos]),
+            "images": digest([key for images in self.images for key in images.row_keys()]),
             "labels": [images.labels_digest() for images in self.images],
             "code": self.machine.code_digest(self.settings.architecture),
         }

@@ -66,37 +66,37 @@ def validated(table: pa.Table, source: str) -> pa.Table:
     return table
 
 
-def best_per_knuckle(table: pa.Table) -> pa.Table:
-    """Keep each image's best-scoring box of each class. Ties go by position, so row order doesn't matter."""
-    order = [
-        (name, "descending" if name == "score" else "ascending") for name in (*SCHEMA.names[:3], "score", *CORNERS)
-    ]
-    table = table.sort_by(order)
-    group = np.asarray(table["image"].combine_chunks().dictionary_encode().indices, dtype=np.int64)
-    return table.filter(np.diff(group * len(KNUCKLES) + knuckles_of(table), prepend=-1) != 0)
-
-
 def ranked(table: pa.Table, images: pa.Array, depth: int) -> tuple[Array, Array]:
     """Each class's best few candidates on some images: boxes (image, 12, depth, 4) and scores, or else NaN and 0.
 
-    Ties go by position, as in `best_per_knuckle`.
+    Ties go by position in the image, so the order of the rows doesn't matter.
     """
-    positions = pc.index_in(table["image"], images)
-    table = table.filter(positions.is_valid())
-    groups = np.asarray(positions.drop_null(), dtype=np.int64) * len(KNUCKLES) + knuckles_of(table)
-    keys = pa.table({"group": groups, **{name: table[name] for name in ("score", *CORNERS)}})
-    order = np.asarray(
-        pc.sort_indices(keys, [(name, "descending" if name == "score" else "ascending") for name in keys.column_names])
-    )
-    groups = groups[order]
-    ranks = np.arange(len(groups)) - np.searchsorted(groups, groups)
-    boxes, scores = (
-        np.full((len(images) * len(KNUCKLES), depth, 4), np.nan),
-        np.zeros((len(images) * len(KNUCKLES), depth)),
-    )
-    rows, places = order[ranks < depth], (groups[ranks < depth], ranks[ranks < depth])
-    boxes[places], scores[places] = corners_of(table)[rows], table["score"].to_numpy()[rows]
-    return boxes.reshape(-1, len(KNUCKLES), depth, 4), scores.reshape(-1, len(KNUCKLES), depth)
+    positions = np.asarray(pc.index_in(table["image"], images).fill_null(-1), dtype=np.int64)
+    groups, corners, scores = positions * len(KNUCKLES) + knuckles_of(table), corners_of(table), table["score"].to_numpy()
+    order = np.argsort(groups, kind="stable")[np.count_nonzero(positions < 0) :]
+    groups, sizes = groups[order], np.bincount(groups[order], minlength=len(images) * len(KNUCKLES))
+    # Candidates mostly come by falling score. Only the other groups need the slow sort.
+    muddled = np.zeros(len(sizes), bool)
+    muddled[groups[1:][(np.diff(groups) == 0) & (np.diff(scores[order]) >= 0)]] = True
+    rows = order[slow := muddled[groups]]
+    order[slow] = rows[np.lexsort([*corners[rows].T[::-1], -scores[rows], groups[slow]])]
+    ranks = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups]
+    rows, places = order[ranks < depth], (groups * depth + ranks)[ranks < depth]
+    boxes, best = np.full((len(sizes) * depth, 4), np.nan), np.zeros(len(sizes) * depth)
+    boxes[places], best[places] = corners.take(rows, axis=0), scores[rows]
+    return boxes.reshape(-1, len(KNUCKLES), depth, 4), best.reshape(-1, len(KNUCKLES), depth)
+
+
+def hands_table(images: pa.Array, hands: Array, scores: Array) -> pa.Table:
+    """The table of some images' hands (n, 12, 4) and scores (n, 12). A knuckle of NaN has no row."""
+    image, knuckle = np.nonzero(found := np.isfinite(hands[..., 0]))
+    return box_table(images.take(image), knuckle, hands[found], scores[found])
+
+
+def best_per_knuckle(table: pa.Table) -> pa.Table:
+    """Keep each image's best-scoring box of each class, in the order of the images' names."""
+    images = table["image"].unique().sort()
+    return hands_table(images, *(each[:, :, 0] for each in ranked(table, images, depth=1)))
 
 
 def answers(table: pa.Table, images: Sequence[str]) -> Array:
@@ -106,8 +106,10 @@ def answers(table: pa.Table, images: Sequence[str]) -> Array:
 
 def iou(a: Array, b: Array) -> Array:
     """Intersection over union of boxes (..., 4) that broadcast together. A missing box gives 0."""
-    overlap = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(axis=-1)
-    union = (a[..., 2:] - a[..., :2]).prod(axis=-1) + (b[..., 2:] - b[..., :2]).prod(axis=-1) - overlap
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = np.moveaxis(a, -1, 0), np.moveaxis(b, -1, 0)
+    across, down = np.minimum(ax2, bx2) - np.maximum(ax1, bx1), np.minimum(ay2, by2) - np.maximum(ay1, by1)
+    overlap = np.maximum(across, 0) * np.maximum(down, 0)
+    union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - overlap
     return np.asarray(np.divide(overlap, union, out=np.zeros_like(overlap), where=union > 0))
 
 

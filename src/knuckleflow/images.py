@@ -102,6 +102,11 @@ class View:
         )
 
 
+def photo_key(sha256: str | None, mirrored: bool, copy: str | None) -> str:
+    """What identifies a photo's pixels, wherever its file lies."""
+    return f"{sha256}:{mirrored:d}:{copy}" if copy else f"{sha256}:{mirrored:d}"
+
+
 @dataclass(frozen=True)
 class Photo:
     """An image file as a model sees it: known by its bytes, and mirrored or not."""
@@ -113,8 +118,7 @@ class Photo:
 
     @property
     def key(self) -> str:
-        """What identifies the pixels, wherever the file lies."""
-        return f"{self.sha256}:{int(self.mirrored)}" + f":{self.copy}" * bool(self.copy)
+        return photo_key(self.sha256, self.mirrored, self.copy)
 
     def read(
         self, longest: int | None = None, *, deep: bool = False, exact: bool = True

@@ -13,6 +13,8 @@ from knuckleflow.images import glance
 from knuckleflow.store.atomic import replacing
 from knuckleflow.store.digests import digest, file_status
 
+_BATCH = 16
+
 
 class Fingerprint(NamedTuple):
     """What one read of a file tells. `problem` says why it is no usable image."""
@@ -26,12 +28,16 @@ class Fingerprint(NamedTuple):
     problem: str = ""
 
 
-def _fingerprint(path: Path, known: Fingerprint | None) -> Fingerprint:
+def _unchanged(path: str, known: Fingerprint) -> bool:
     try:
-        status = file_status(path)
-        if known and known.status == status and not known.problem:
-            return known
-        data = path.read_bytes()
+        return not known.problem and known.status == file_status(path)
+    except OSError:
+        return False
+
+
+def _fingerprint(path: Path) -> Fingerprint:
+    try:
+        status, data = file_status(path), path.read_bytes()
     except OSError as error:
         return Fingerprint(problem=f"unreadable file: {error.strerror}")
     try:
@@ -43,20 +49,19 @@ def _fingerprint(path: Path, known: Fingerprint | None) -> Fingerprint:
 
 def fingerprint_images(folder: Path, images: list[str], memory: Path) -> tuple[dict[str, Fingerprint], int]:
     """Fingerprint images, with the help of the file `memory`. Also gives how many had to be read."""
-    known = {}
-    with suppress(OSError, pa.ArrowException):
-        image, *fields = (
-            pq.read_table(memory, columns=["image", *Fingerprint._fields], page_checksum_verification=True)
-            .to_pydict()
-            .values()
-        )
-        known = dict(zip(image, map(Fingerprint, *fields), strict=True))
+    known, columns = {}, ["image", *Fingerprint._fields]
+    with suppress(OSError, KeyError, pa.ArrowException):
+        table = pq.ParquetFile(memory, page_checksum_verification=True).read().select(columns)
+        image, *fields = table.to_pydict().values()
+        known = dict(zip(image, map(Fingerprint._make, zip(*fields, strict=True)), strict=True))
+    prints = {name: known[name] for name in images if name in known and _unchanged(f"{folder}/{name}", known[name])}
+    unknown = [name for name in images if name not in prints]
+    batches = (unknown[start : start + _BATCH] for start in range(0, len(unknown), _BATCH))
     with ThreadPoolExecutor() as pool:
-        prints = dict(
-            zip(images, pool.map(lambda name: _fingerprint(folder / name, known.get(name)), images), strict=True)
-        )
+        for found in pool.map(lambda names: {name: _fingerprint(folder / name) for name in names}, batches):
+            prints |= found
     if prints != known:
-        table = pa.Table.from_pylist([{"image": name, **found._asdict()} for name, found in prints.items()])
+        table = pa.table([list(prints), *zip(*prints.values(), strict=True)], columns)
         with replacing(memory) as temporary:
-            pq.write_table(table, temporary, write_page_checksum=True)
-    return prints, sum(found is not known.get(name) for name, found in prints.items())
+            pq.write_table(table, temporary, write_page_checksum=True, use_dictionary=False)
+    return prints, len(unknown)

@@ -11,6 +11,7 @@ from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
 
 Class = tuple[int | None, int]  # finger, if it is named, and joint
+Met = Counter[tuple[str, str]]  # how often something was met in labels, by its kind and name
 _DOUBLED = 0.9  # Boxes of one class that overlap by more are one box.
 _AGREED = 0.95  # If the inscribed box has this much of the enclosing one's area, the choice doesn't matter.
 
@@ -34,12 +35,13 @@ def upright_boxes(rectangles: Array, rotated: str | None) -> Array:
     return boxes
 
 
-def to_hand(classes: Sequence[Class], boxes: Array, record: Record, mended: Counter[str]) -> Array:
-    """The image's (12, 4) boxes, NaN where a knuckle has none. What is put right on the way is counted in `mended`."""
+def to_hand(classes: Sequence[Class], boxes: Array, record: Record, met: Met) -> Array:
+    """The image's (12, 4) boxes, NaN where a knuckle has none. What is put right on the way is counted in `met`."""
     codes = np.array([joint + len(JOINTS) * (len(FINGERS) if finger is None else finger) for finger, joint in classes])
     empty = (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
     doubled = np.tril((codes[:, None] == codes) & (iou(boxes[:, None], boxes) > _DOUBLED), -1).any(axis=1)
-    mended += {"have no area, and are dropped": int(empty.sum()), "are doubled, and count once": int(doubled.sum())}
+    met["mended", "have no area, and are dropped"] += int(empty.sum())
+    met["mended", "are doubled, and count once"] += int(doubled.sum())
     codes, boxes, size = codes[~(empty | doubled)], boxes[~(empty | doubled)], (record.width, record.height)
     try:
         if not len(boxes):
@@ -50,9 +52,8 @@ def to_hand(classes: Sequence[Class], boxes: Array, record: Record, mended: Coun
                 "if a larger copy was labelled, set the dataset's `labelled_size`"
             )
         inside = boxes.clip(0, size * 2)
-        mended += {
-            "reach past the image's edge, and are cut there": int((abs(inside - boxes) > 0.01).any(axis=1).sum())
-        }
+        cut = (abs(inside - boxes) > 0.01).any(axis=1)
+        met["mended", "reach past the image's edge, and are cut there"] += int(cut.sum())
         return (
             _by_geometry(codes % len(JOINTS), inside, record) if codes.min() >= len(KNUCKLES) else _named(codes, inside)
         )

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
+from knuckleflow.anatomy import KNUCKLES
 from knuckleflow.datasets.fingerprints import Fingerprint, fingerprint_images
 from knuckleflow.datasets.keypoints import label_from_keypoints, read_keypoints
 from knuckleflow.datasets.labels import apply_labels
@@ -22,10 +24,8 @@ from knuckleflow.study.schema import Dataset
 
 _LISTED = 10
 _OUTSIDE_LAYOUT = Fingerprint(problem="not part of the layout")
-_SCHEMA = pa.schema(
-    [(name, pa.string()) for name in ("image", "sha256", "subject", "side", "split", "label_problem")]
-    + [("width", pa.int32()), ("height", pa.int32()), ("boxes", pa.list_(pa.float64()))]
-)
+_COLUMNS = dict.fromkeys(("image", "sha256", "subject", "side", "split", "label_problem"), pa.string())
+_COLUMNS |= dict.fromkeys(("width", "height"), pa.int32())
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,18 @@ class Index:
     files_read: int
     records: list[Record]  # of every readable image, copies too
     errors: list[str]  # what must be put right before a run
+    settled: bool  # whether it stays the same for as long as the files do: each of them could be read
 
 
-def index_dataset(dataset: Dataset, memory: Path) -> Index:
-    """Look at a dataset's files. `memory` is the file that remembers image hashes between runs."""
-    if errors := (found := survey_dataset(dataset, memory)).errors:
+def index_dataset(dataset: Dataset, memory: Path, labels_memory: Path | None = None) -> Index:
+    """Look at a dataset's files. The two memories are files that keep image hashes and labels between runs."""
+    if errors := (found := survey_dataset(dataset, memory, labels_memory)).errors:
         more = [f"and {len(errors) - _LISTED} more, which `knuckleflow check` lists"] * (len(errors) > _LISTED)
         raise InputError("\n".join(errors[:_LISTED] + more))
     return found
 
 
-def survey_dataset(dataset: Dataset, memory: Path) -> Index:
+def survey_dataset(dataset: Dataset, memory: Path, labels_memory: Path | None = None) -> Index:
     """As `index_dataset`, but it goes on after each fault that it can."""
     if not dataset.images.is_dir():
         raise InputError(f"`images` must be a folder, and {dataset.images} is a file")
@@ -75,7 +76,7 @@ def survey_dataset(dataset: Dataset, memory: Path) -> Index:
         raise InputError(f"no usable image in {dataset.images}; for example, {records[0].image}: {records[0].problem}")
     if dataset.boxes:
         with names.gathering():
-            apply_labels(dataset.boxes, dataset.images, dataset, names)
+            apply_labels(dataset.boxes, dataset.images, dataset, names, labels_memory)
     with names.gathering():
         assign_splits(readable, dataset.split)
 
@@ -92,12 +93,20 @@ def survey_dataset(dataset: Dataset, memory: Path) -> Index:
             left_out += [(image, f"counted as missed by {name}: {fault}") for image, fault in faults.items()]
     usable = _without_copies(readable)
     left_out += [(record.image, record.problem) for record in records if record.problem]
-    rows = [vars(record) | {"boxes": None if record.boxes is None else record.boxes.ravel()} for record in usable]
-    table = pa.Table.from_pylist(rows, _SCHEMA)
-    for trait in dict.fromkeys(trait for record in usable for trait in record.traits):
-        table = table.append_column(f"{TRAIT}{trait}", pa.array([each.traits.get(trait, "") for each in usable]))
     errors = [line for error in names.errors for line in error.splitlines()]
-    return Index(table, imported, left_out, notes, files_read, readable, errors)
+    settled = not names.unread and all(seen.status for seen in prints.values())
+    return Index(_table(usable), imported, left_out, notes, files_read, readable, errors, settled)
+
+
+def _table(records: list[Record]) -> pa.Table:
+    columns = {name: pa.array([getattr(each, name) for each in records], kind) for name, kind in _COLUMNS.items()}
+    labelled = np.array([each.boxes is not None for each in records])
+    corners = np.array([each.boxes for each in records if each.boxes is not None], float).ravel()
+    ends = np.cumsum(np.append(0, labelled * 4 * len(KNUCKLES)), dtype=np.int32)
+    columns["boxes"] = pa.ListArray.from_arrays(ends, corners, mask=pa.array(~labelled))
+    for trait in dict.fromkeys(trait for record in records for trait in record.traits):
+        columns[f"{TRAIT}{trait}"] = pa.array([each.traits.get(trait, "") for each in records])
+    return pa.table(columns)
 
 
 def _with_enough(records: list[Record], least: int, notes: list[str]) -> list[Record]:

@@ -1,22 +1,25 @@
 """Giving a dataset's images their labelled boxes. A fault in one image's labels costs that image alone."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from knuckleflow.anatomy import Array
-from knuckleflow.datasets.classes import Classes
+from knuckleflow.datasets.classes import Classes, check_classes, of_kind, passed_over
 from knuckleflow.datasets.frames import Frame, usual_frame
-from knuckleflow.datasets.hands import to_hand, upright_boxes
+from knuckleflow.datasets.hands import Met, to_hand, upright_boxes
 from knuckleflow.datasets.names import ImageNames, list_files
+from knuckleflow.datasets.readings import Readings
 from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
 from knuckleflow.formats.reading import SUFFIXES, Labels, read_labels, unreadable_sheet
 from knuckleflow.formats.sheets import Sheet
 from knuckleflow.hands.decoding import possible
+from knuckleflow.store.digests import digest
 from knuckleflow.study.labels import FORMATS, LabelSettings
 
 # Exports keep labels and images in sister folders.
@@ -78,6 +81,7 @@ def _sheets(path: Path, settings: LabelSettings, names: ImageNames) -> list[tupl
             f"{path}: the VOC files don't show whether they count pixels from 0 or from 1; set the dataset's "
             "`voc_origin` to 0 if xmax - xmin is the width, or to 1 if it is a pixel less, as PASCAL defines it"
         )
+    names.unread |= bool(found.unreadable)
     for file, fault in found.unreadable.items():
         if image_of(sheet := unreadable_sheet(file, fault), names) and kind in ("voc", "labelme"):
             sheets.append((file, sheet))
@@ -87,21 +91,30 @@ def _sheets(path: Path, settings: LabelSettings, names: ImageNames) -> list[tupl
 
 
 class _Reader:
-    def __init__(self, settings: LabelSettings, matched: Sequence[tuple[Record, Sheet]]) -> None:
-        self.settings, self.classes = settings, Classes(settings.classes)
-        self.mended: Counter[str] = Counter()
-        self.stretched = 0
+    def __init__(
+        self, settings: LabelSettings, matched: Sequence[tuple[Record, Sheet]], readings: Readings, names: ImageNames
+    ) -> None:
+        self.settings, self.classes, self.readings, self.names = settings, Classes(settings.classes), readings, names
         self.usual = settings.labelled_on or usual_frame((record, sheet.size) for record, sheet in matched)
+        self.context = digest([settings.model_dump(include=set(LabelSettings.model_fields)), self.usual])[:16]
 
-    def hand(self, record: Record, sheet: Sheet) -> Array:
-        frame = Frame(record, sheet.size, self.usual, self.settings)
-        self.stretched += frame.stretched
-        shapes = [(knuckle, shape) for shape in sheet.shapes(frame.size) if (knuckle := self.classes.of(shape))]
+    def _frame(self, record: Record, sheet: Sheet) -> Frame:
+        return Frame(record, sheet.size, self.usual, self.settings)
+
+    def _read(self, record: Record, sheet: Sheet, met: Met) -> Array:
+        frame = self._frame(record, sheet)
+        met["stretched", ""] += frame.stretched
+        shapes = [(knuckle, shape) for shape in sheet.shapes(frame.size) if (knuckle := self.classes.of(shape, met))]
         if not shapes:
             raise InputError("no knuckle boxes")
         rectangles = frame.upright(np.array([shape.points for _, shape in shapes], dtype=float).reshape(-1, 4, 2))
         record.drawn = upright_boxes(rectangles, self.settings.rotated_boxes)
-        return to_hand([knuckle for knuckle, _ in shapes], record.drawn, record, self.mended)
+        return to_hand([knuckle for knuckle, _ in shapes], record.drawn, record, met)
+
+    def hand(self, record: Record, sheet: Sheet) -> Array:
+        status = sheet.status() if sheet.status else digest(sheet.shapes(self._frame(record, sheet).size))
+        key = f"{status} {sheet.size} {record.width} {record.height} {record.orientation} {record.side} {self.context}"
+        return self.readings.hand(key, partial(self._read, record, sheet))
 
     def attach(self, record: Record, sheets: Sequence[tuple[str, Sheet]]) -> None:
         sheets = {"first": sheets[:1], "last": sheets[-1:]}.get(self.settings.repeats or "", sheets)
@@ -113,6 +126,7 @@ class _Reader:
                 record.boxes, record.drawn = hand, None
             except (InputError, OSError, UnicodeError) as error:
                 record.boxes, record.label_problem = None, f"{source}: {error}"
+                self.names.unread |= isinstance(error, OSError)
                 return
             except (AttributeError, KeyError, TypeError) as error:
                 record.boxes, record.label_problem = None, f"{source}: its entry is malformed: {error!r}"
@@ -137,8 +151,8 @@ def _check_whole(path: Path, labelled: Sequence[Record], unsized: bool, notes: l
         )
 
 
-def apply_labels(path: Path, images: Path, settings: LabelSettings, names: ImageNames) -> None:
-    """Give each record its boxes, or the fault in its labels."""
+def apply_labels(path: Path, images: Path, settings: LabelSettings, names: ImageNames, memory: Path | None) -> None:
+    """Give each record its boxes, or the fault in its labels. The file `memory` remembers those that are sound."""
     sheets, by_image = _sheets(path, settings, names), defaultdict(list)
     folder = path if path.is_dir() else path.parent
     below = folder.relative_to(images).as_posix() if images in folder.parents else ""
@@ -150,14 +164,15 @@ def apply_labels(path: Path, images: Path, settings: LabelSettings, names: Image
     for record, entry in zip(records, sheets, strict=True):
         if record:
             by_image[record.image].append(entry)
-    reader = _Reader(settings, matched)
+    reader = _Reader(settings, matched, readings := Readings(memory), names)
     for image, own in by_image.items():
         reader.attach(names.records[image], own)
-    reader.classes.check(path)
-    names.notes += reader.classes.notes(path)
-    names.notes += [f"{path.name}: {count} boxes {what}" for what, count in reader.mended.items()]
-    if reader.stretched:
-        note = f"{reader.stretched} images were labelled on a copy of another shape, which is taken to be stretched"
+    readings.save()
+    check_classes(met := readings.met(), path)
+    names.notes += passed_over(met, path)
+    names.notes += [f"{path.name}: {count} boxes {what}" for what, count in of_kind(met, "mended").items()]
+    if stretched := met["stretched", ""]:
+        note = f"{stretched} images were labelled on a copy of another shape, which is taken to be stretched"
         names.notes.append(f"{path.name}: {note}, not cropped or padded")
     unsized = not any(sheet.size or sheet.fractions for _, sheet in matched) and not settings.labelled_size
     _check_whole(path, [each for each in names.records.values() if each.boxes is not None], unsized, names.notes)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from knuckleflow.datasets.record import Record
@@ -45,7 +46,7 @@ def original_of(image: str) -> str | None:
 def name_parts(name: str) -> tuple[str, ...]:
     """A path's parts, without the differences that file systems and people make in spelling it."""
     parts = unicodedata.normalize("NFC", name.strip()).replace("\\", "/").casefold().split("/")
-    return tuple(part for part in parts if part not in ("", "."))
+    return tuple([part for part in parts if part not in ("", ".")])
 
 
 class ImageNames:
@@ -58,11 +59,16 @@ class ImageNames:
     def __init__(self, records: Mapping[str, Record], notes: list[str]) -> None:
         self.records, self.notes = records, notes
         self.errors: list[str] = []
-        self._by_name: dict[str, list[tuple[tuple[str, ...], Record]]] = defaultdict(list)
-        for image, record in records.items():
-            *folders, name = name_parts(image)
-            for spelling in {name, name.rpartition(".")[0]}:
-                self._by_name[spelling].append((tuple(reversed(folders)), record))
+        self.unread = False  # whether a file couldn't be read, which may pass without a change to it
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[tuple[str, ...], Record]]]:
+        found = defaultdict(list)
+        for image, record in self.records.items():
+            parts = name_parts(image)
+            for spelling in {parts[-1], parts[-1].rpartition(".")[0]}:
+                found[spelling].append((parts[-2::-1], record))
+        return found
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
@@ -79,6 +85,8 @@ class ImageNames:
         *folders, last = name_parts(name) or ("",)
         stem, _, suffix = last.rpartition(".")
         named = self._by_name.get(last) or (self._by_name.get(stem) if f".{suffix}" in SUFFIXES else None)
+        if named and len(named) == 1 and not (folders and named[0][0]):
+            return [named[0][1]]
         # Either path may have leading folders that the other lacks, but those that both have must agree.
         fitting = [
             ((min(len(own), len(folders)), len(own) == len(folders)), record)

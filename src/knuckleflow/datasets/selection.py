@@ -1,6 +1,7 @@
 """The images of a dataset that one stage works on."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -14,11 +15,17 @@ from knuckleflow.boxes import move_boxes
 from knuckleflow.copies import COPIES
 from knuckleflow.datasets.names import in_gallery
 from knuckleflow.hands.pose import sides
-from knuckleflow.images import Photo
+from knuckleflow.images import Photo, photo_key
 from knuckleflow.matching.roster import Roster
 from knuckleflow.store.digests import digest
 
 TRAIT = "trait "  # before the name of a metadata column in an index
+
+
+@lru_cache(maxsize=24)
+def _read_column(index: Path, name: str) -> pa.ChunkedArray:
+    """An index is stored under its content, so it never changes."""
+    return pq.ParquetFile(index).read([name])[name]
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Selection:
     def _column(self, name: str) -> pa.ChunkedArray:
         if name == "side" and self.sides is not None:
             return pa.chunked_array([self.sides], pa.string())
-        return pq.ParquetFile(self.index).read([name])[name].take(self.rows)
+        return _read_column(self.index, name).take(self.rows)
 
     def column(self, name: str) -> Array:
         """One column of the index, with None where a value is unknown."""
@@ -93,13 +100,17 @@ class Selection:
             self.traits(),
         )
 
+    def _mirrored(self) -> list[bool]:
+        return list(((self.column("side") == "left") & self.mirror_left).tolist())
+
     def photos(self) -> list[Photo]:
         """The images as models see them: under M2, left hands are mirrored."""
-        rows = zip(self.column("image"), self.hashes(), self.column("side"), strict=True)
-        return [
-            Photo(self.folder / image, sha256, self.mirror_left and side == "left", self.copy)
-            for image, sha256, side in rows
-        ]
+        rows = zip(self.column("image"), self.hashes(), self._mirrored(), strict=True)
+        return [Photo(self.folder / image, sha256, mirrored, self.copy) for image, sha256, mirrored in rows]
+
+    def row_keys(self) -> list[str]:
+        """Those of `photos`, which take longer to make."""
+        return [photo_key(*each, self.copy) for each in zip(self.hashes(), self._mirrored(), strict=True)]
 
     def truth(self) -> Array:
         """The labelled boxes (n, 12, 4), NaN where there is none."""

@@ -30,6 +30,7 @@ class Sheet:
     shapes: Callable[[Size], list[Shape]]  # in pixels, for the size of what was labelled. It raises the sheet's fault.
     size: Size | None = None  # of what was labelled, if the file says
     fractions: bool = False  # whether the shapes fit any size
+    status: Callable[[], str] | None = None  # What changes whenever its shapes do, if that is quicker to get.
 
 
 def rectangle(x1: float, y1: float, x2: float, y2: float, degrees: float = 0, *, pivot: float = 0.5) -> list[float]:

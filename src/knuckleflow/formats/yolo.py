@@ -1,7 +1,7 @@
 """YOLO labels: one text file per image, with lines of class, centre and size as fractions of the image."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from ruamel.yaml.error import YAMLError
 
 from knuckleflow.errors import InputError
 from knuckleflow.formats.sheets import Shape, Sheet, Size, namesake, rectangle
+from knuckleflow.store.digests import digest, file_status
 
 _CLASS_FILES = ("classes.txt", "obj.names", "data.yaml", "data.yml", "dataset.yaml", "classes.names", "_darknet.labels")
 _LISTS = {*_CLASS_FILES, "train.txt", "val.txt", "valid.txt", "trainval.txt", "test.txt"}
@@ -61,19 +62,24 @@ def is_labels(file: str) -> bool:
     return name not in _LISTS and not name.startswith("readme")
 
 
-def yolo_sheets(folder: Path, files: Sequence[str]) -> list[Sheet]:
-    """Each file's classes are named by the nearest list, up to two folders above `folder`."""
+def class_files(folder: Path, below: str = "") -> Iterator[Path]:
+    """The lists that may name the classes in a folder below `folder`, the nearest first and up to two above it."""
+    nearby = (own := folder / below, *own.parents[: len(Path(below).parts) + 2])
+    return (path for place in nearby for name in _CLASS_FILES if (path := place / name).is_file())
+
+
+def _status(path: str, classes: str) -> str:
+    return f"{file_status(path)} {classes}"
+
+
+def yolo_sheets(folder: Path, files: Sequence[str]) -> Iterator[Sheet]:
+    """Each file's classes are named by the nearest list."""
 
     @cache
-    def classes(below: str) -> dict[float, str] | None:
-        own = folder / below
-        nearby = (own, *own.parents[: len(Path(below).parts) + 2])
-        path = next((path for place in nearby for name in _CLASS_FILES if (path := place / name).is_file()), None)
-        return _class_names(path) if path else None
+    def classes(below: str) -> tuple[dict[float, str] | None, str]:
+        names = next(map(_class_names, class_files(folder, below)), None)
+        return names, digest(names)[:16]
 
-    return [
-        Sheet(
-            [namesake(file)], partial(_shapes, f"{folder}{os.sep}{file}", classes(file.rpartition("/")[0])), None, True
-        )
-        for file in files
-    ]
+    for file in files:
+        path, (names, known_by) = f"{folder}{os.sep}{file}", classes(file.rpartition("/")[0])
+        yield Sheet([namesake(file)], partial(_shapes, path, names), None, True, partial(_status, path, known_by))

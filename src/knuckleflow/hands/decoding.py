@@ -1,12 +1,13 @@
 """Choosing a hand's twelve boxes together, so that no two claim one knuckle and the fingers stay in order."""
 
+from collections.abc import Sequence
 from itertools import combinations, product
 
 import numpy as np
 import pyarrow as pa
 
 from knuckleflow.anatomy import FINGERS, JOINTS, KNUCKLES, Array
-from knuckleflow.boxes import best_per_knuckle, box_table, iou, ranked
+from knuckleflow.boxes import hands_table, iou, ranked
 from knuckleflow.hands.pose import Pose, fit_pose, points
 from knuckleflow.study.settings import Decoding
 
@@ -15,7 +16,7 @@ _GAP = 0.08  # in hand lengths. Fingers that touch are about 0.2 apart.
 _SAME = 0.5  # Boxes that overlap by more are on one knuckle.
 _PAIRS = np.array(list(combinations(range(len(FINGERS)), 2))).T
 _CHOICES = np.array(list(product(range(DEPTH + 1), repeat=len(FINGERS))))  # the last is to leave a knuckle out
-_CHUNK = 2048
+CHUNK = 2048  # hands whose arrays fit a processor's cache
 APART = 1.2  # in hand lengths from its middle: what lies further is no part of a hand
 
 
@@ -28,7 +29,8 @@ def possible(hands: Array) -> Array:
     """Whether hands (n, 12, 4) have their fingers in order, and no two boxes on one knuckle."""
     places, (first, second) = points(hands), np.triu_indices(len(KNUCKLES), 1)
     across = fit_pose(places).upright(places).real.reshape(-1, len(FINGERS), len(JOINTS))
-    shared = [(iou(hands[:, one], hands[:, other]) > _SAME) for one, other in zip(first, second, strict=True)]
+    boxes = np.ascontiguousarray(hands.transpose(1, 2, 0)).swapaxes(1, 2)  # so that each corner's values are adjacent
+    shared = [(iou(boxes[one], boxes[other]) > _SAME) for one, other in zip(first, second, strict=True)]
     return np.asarray(_in_order(across.swapaxes(1, 2)).all(axis=1) & ~np.any(shared, axis=0))
 
 
@@ -59,17 +61,23 @@ def _choose(boxes: Array, scores: Array) -> Array:
     return np.where(other_sum > fitted_sum, other, fitted)
 
 
+def choose(boxes: Array, scores: Array, decoding: Decoding) -> tuple[Array, Array]:
+    """Of `ranked` candidates, hands (n, 12, 4) and their scores: the best, or by `anatomy` the best possible hand."""
+    hands, sureness = boxes[:, :, 0].copy(), scores[:, :, 0].copy()
+    for start in range(0, len(boxes) if decoding == "anatomy" else 0, CHUNK):
+        if len(some := start + np.flatnonzero(~possible(hands[start : start + CHUNK]))):
+            none = [(0, 0), (0, 0), (0, 1)]
+            own, worth = np.pad(boxes[some], [*none, (0, 0)], constant_values=np.nan), np.pad(scores[some], none)
+            chosen = np.arange(len(some))[:, None], np.arange(len(KNUCKLES)), _choose(own, worth)
+            hands[some], sureness[some] = own[chosen], worth[chosen]
+    return hands, sureness
+
+
+def decoded(table: pa.Table, images: Sequence[str] | pa.Array, decoding: Decoding) -> tuple[Array, Array]:
+    """What `choose` gives for some images, from a table of candidates."""
+    return choose(*ranked(table, pa.array(images, pa.string()), DEPTH), decoding)
+
+
 def decode(table: pa.Table, decoding: Decoding) -> pa.Table:
-    """At most one box for each knuckle of each image: its best, or by `anatomy` its best in a possible hand."""
-    if decoding == "plain":
-        return best_per_knuckle(table)
-    images = table["image"].combine_chunks().unique()
-    boxes, scores = ranked(table, images, DEPTH)
-    ranks, faulty = np.zeros(scores.shape[:2], int), np.flatnonzero(~possible(boxes[:, :, 0]))
-    for start in range(0, len(faulty), _CHUNK):
-        some, none = faulty[start : start + _CHUNK], [(0, 0), (0, 0), (0, 1)]
-        ranks[some] = _choose(np.pad(boxes[some], [*none, (0, 0)], constant_values=np.nan), np.pad(scores[some], none))
-    image, knuckle = np.nonzero(ranks < DEPTH)
-    chosen = image, knuckle, ranks[image, knuckle]
-    found = np.isfinite(boxes[chosen][:, 0])
-    return box_table(images.take(image[found]), knuckle[found], boxes[chosen][found], scores[chosen][found])
+    """The same for all of a table's images, as a table with at most one box for each knuckle."""
+    return hands_table(images := table["image"].unique(), *decoded(table, images, decoding))

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from knuckleflow.anatomy import KNUCKLES, Array
 from knuckleflow.boxes import answers, ranked
-from knuckleflow.hands.decoding import APART, DEPTH, possible
+from knuckleflow.hands.decoding import APART, CHUNK, DEPTH, possible
 from knuckleflow.hands.pose import TEMPLATES, fit_pose, points, sides
 
 _MISSHAPEN = 0.35  # root mean square distance from the typical hand, in hand lengths. Real ones reach about 0.3.
@@ -31,8 +31,18 @@ def verdicts(candidates: pa.Table, chosen: pa.Table, images: Sequence[str], give
 
     `chosen` are the decoded `candidates`, and `given` is each image's side according to its metadata.
     """
-    boxes, scores = ranked(candidates, pa.array(images, pa.string()), DEPTH)
-    hands, stated = answers(chosen, images), np.array(given, dtype=object)
+    return judge(*ranked(candidates, pa.array(images, pa.string()), DEPTH), answers(chosen, images), images, given)
+
+
+def judge(boxes: Array, scores: Array, hands: Array, images: Sequence[str], given: Sequence[str | None]) -> pa.Table:
+    """The `verdicts` of `ranked` candidates and the hands that were chosen from them."""
+    chunks = (slice(start, start + CHUNK) for start in range(0, len(images), CHUNK))
+    judged = (_judge(boxes[some], scores[some], hands[some], images[some], given[some]) for some in chunks)
+    return pa.concat_tables([SCHEMA.empty_table(), *judged])
+
+
+def _judge(boxes: Array, scores: Array, hands: Array, images: Sequence[str], given: Sequence[str | None]) -> pa.Table:
+    stated = np.array(given, dtype=object)
     pose, side, count = fit_pose(points(hands)), sides(hands), np.isfinite(hands[..., 0]).sum(axis=1)
     apart = abs(pose.upright(points(boxes).reshape(len(images), -1)).reshape(scores.shape)) > APART
     reasons = {

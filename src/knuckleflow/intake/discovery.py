@@ -10,6 +10,7 @@ from pathlib import Path
 
 from knuckleflow import images
 from knuckleflow.datasets.classes import Classes
+from knuckleflow.datasets.hands import Met
 from knuckleflow.datasets.labels import image_of
 from knuckleflow.datasets.layouts import SIZES, hand_info
 from knuckleflow.datasets.metadata import COLUMNS, SPLITS, match_rows, read_metadata
@@ -90,12 +91,11 @@ def _metadata(found: Found, folder: Path, files: Iterable[str], names: ImageName
 
 
 def _has_knuckles(sheets: Sequence[Sheet]) -> bool:
-    classes = Classes({})
     for sheet in sheets[:: 1 + len(sheets) // _SAMPLE]:
         with suppress(InputError, OSError, UnicodeError, AttributeError, KeyError, TypeError):
-            for shape in sheet.shapes(sheet.size or (1, 1)):
-                classes.of(shape)
-    return bool(classes.knuckles)
+            if any(Classes({}).of(shape, Met()) for shape in sheet.shapes(sheet.size or (1, 1))):
+                return True
+    return False
 
 
 def _fit(sheet: Sheet, names: ImageNames) -> list[Record]:

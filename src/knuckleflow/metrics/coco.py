@@ -1,4 +1,4 @@
-"""COCO's average precision, from its own evaluator."""
+"""COCO's average precision, from faster-coco-eval, which is its own evaluator in C++."""
 
 import numpy as np
 
@@ -10,15 +10,14 @@ METRICS = ("ap", "ap50", "ap75")
 
 def average_precisions(truth: Array, found: Array, scores: Array) -> dict[str, dict[str, float | None]]:
     """By joint, the mean over its labelled classes, for hands (n, 12, 4). An unlabelled knuckle's box doesn't count."""
-    from pycocotools import coco, cocoeval
+    from faster_coco_eval import COCO, COCOeval_faster
 
-    coco.print = cocoeval.print = lambda *_: None  # Redirecting stdout would silence other threads too.
     labelled, sets = np.isfinite(truth[:MOST_IMAGES, :, 0]), []
     for hands in (truth[:MOST_IMAGES], found[:MOST_IMAGES]):
         images, knuckles = np.nonzero(labelled & np.isfinite(hands[..., 0]))
         boxes = hands[images, knuckles] - np.pad(hands[images, knuckles, :2], [(0, 0), (2, 0)])
         rows = zip(images.tolist(), knuckles.tolist(), boxes.tolist(), scores[images, knuckles].tolist(), strict=True)
-        sets.append(coco.COCO())
+        sets.append(COCO())
         sets[-1].dataset = {
             "images": [{"id": image} for image in range(len(hands))],
             "categories": [{"id": knuckle} for knuckle in range(len(KNUCKLES))],
@@ -29,7 +28,7 @@ def average_precisions(truth: Array, found: Array, scores: Array) -> dict[str, d
             ],
         }
         sets[-1].createIndex()
-    evaluator = cocoeval.COCOeval(*sets, "bbox")
+    evaluator = COCOeval_faster(*sets, "bbox")
     evaluator.params.areaRng, evaluator.params.maxDets = [[0, np.inf]], [100]
     evaluator.evaluate()
     evaluator.accumulate()

@@ -10,6 +10,7 @@ from PIL import Image
 
 from knuckleflow.anatomy import KNUCKLES, Array, bones
 from knuckleflow.boxes import iou
+from knuckleflow.datasets.selection import Selection
 from knuckleflow.errors import InputError
 from knuckleflow.images import Photo
 from knuckleflow.metrics.localisation import SUITABLE_IOU
@@ -81,17 +82,18 @@ def _square(photo: Photo, boxes: Array) -> tuple[str, list[float]]:
     return base64.b64encode(jpeg.getvalue()).decode(), [*corner.tolist(), side, side]
 
 
-def gallery(names: Sequence[str], photos: Sequence[Photo], truth: Array, found: Mapping[str, Array]) -> Gallery:
+def gallery(images: Selection, found: Mapping[str, Array]) -> Gallery:
     """From each detector's (n, 12, 4) answers. Images are ranked by the last one's mean IoU."""
-    judge = list(found)[-1]
+    judge, truth, names = list(found)[-1], images.truth(), images.column("image")
     quality = iou(truth, found[judge]).sum(axis=1) / np.isfinite(truth[..., 0]).sum(axis=1)
     order = np.argsort(quality, kind="stable")
 
     def drawn(titles: Mapping[int, str], detectors: Sequence[str]) -> list[Overlay]:
         overlays = []
         for image, title in titles.items():
+            (photo,) = images[image : image + 1].photos()
             try:
-                jpeg, view = _square(photos[image], np.concatenate([truth[image], found[judge][image]]))
+                jpeg, view = _square(photo, np.concatenate([truth[image], found[judge][image]]))
             except (OSError, InputError):
                 continue  # It has moved or changed during the night, which is worth no more than its picture.
             panels = {name: _panel(truth[image], found[name][image]) for name in detectors}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,9 @@ def digest(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def file_status(path: Path) -> str:
+def file_status(path: str | Path) -> str:
     """What changes whenever a file's bytes do. The change time catches edits that restore the modification time."""
-    status = path.stat()
+    status = os.stat(path)  # noqa: PTH116  (Making a `Path` costs more than the call.)
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
