@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from knuckleflow.detectors.saved import load_model
+from knuckleflow import registry
+from knuckleflow.detectors.saved import load_model, model_digest, read_card
 from knuckleflow.errors import InputError
 from knuckleflow.flows.choice import Choice, choose, matches, matching_stages
 from knuckleflow.flows.graph import Graph
 from knuckleflow.flows.request import Request
 from knuckleflow.infra.addresses import check_scheduler
+from knuckleflow.infra.version import code_version
 from knuckleflow.nights.history import History
 from knuckleflow.store.root import Store
 from knuckleflow.store.runs import read_runs
@@ -101,7 +103,10 @@ def prepare(request: Request) -> Prepared:
     for name, stage in graph.stages.items():
         if name in prepared.choice.chosen:
             stage.check()
-    for detector in graph.study.detectors:
-        if detector.model:
-            load_model(detector.model, graph.machine.plugins)
+    # Loading a model takes seconds. One of ours that this code has run a whole study with is sound.
+    completed = (run.record for run in prepared.history.runs if run.record.state == "completed")
+    proven = next((record.inputs.values() for record in completed if record.code == code_version()), ())
+    for folder in filter(None, (detector.model for detector in graph.study.detectors)):
+        if model_digest(folder) not in proven or registry.is_plugin(read_card(folder).settings.architecture):
+            load_model(folder, graph.machine.plugins)
     return prepared

@@ -3,6 +3,8 @@
 Importing this package sets the defaults below, which Prefect reads once, when it is imported.
 """
 
+import atexit
+import gc
 import os
 
 _DEFAULTS = {
@@ -21,3 +23,7 @@ _DEFAULTS = {
 }
 for _name, _value in _DEFAULTS.items():
     os.environ.setdefault(_name, _value)
+
+# At Python's default, a quarter of the time of imports and of indexing goes into looking for cycles among live objects.
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)  # Looking for them once more would delay the end of each process by a second.

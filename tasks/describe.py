@@ -21,11 +21,12 @@ from knuckleflow.store.outputs import Ref
 from knuckleflow.store.parts import Held, Parts
 from knuckleflow.study.descriptors import DescriptorEntry
 from knuckleflow.study.settings import Decoding
-from knuckleflow.tasks.machine import Machine
+from knuckleflow.tasks.machine import Machine, kept_loaded
 from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_rows
 
 _SHARD_VALUES = 2**25  # A shard's features are held in memory a few times over.
 _SHARD_PIXELS = 2**24  # ELP takes ten seconds or more over these.
+_OPERATIONS = {True: 170_000, False: 20_000}  # for a pixel of a crop, with a network such as DenseNet201 and without
 
 
 @dataclass(frozen=True)
@@ -95,12 +96,17 @@ class Describe(_Describing):
         rows = [f"{key}:{digest(hand.tobytes())[:32]}" for key, hand in zip(images.row_keys(), hands, strict=True)]
         # Matching reads the images of some hands at a time, so those should share their parts.
         order = np.argsort(images.identities(), kind="stable")
+        shard_size = self.machine.shard_size(
+            images, len(KNUCKLES) * _OPERATIONS[settings.takes_tensors] * settings.size**2
+        )
         return plan_rows(
-            self._parts(weights),
+            parts := self._parts(weights),
             [rows[image] for image in order],
             lambda some: zip(images[order[some]].photos(), hands[order[some]], strict=True),
-            min(self.machine.shard_size, 1 + _SHARD_VALUES // (len(KNUCKLES) * settings.length)),
-            compute=partial(_of_hands, settings.trained(weights.path) if weights else settings, self.machine),
+            min(shard_size, 1 + _SHARD_VALUES // (len(KNUCKLES) * settings.length)),
+            compute=partial(
+                _of_hands, settings.trained(weights.path) if weights else settings, self.machine, parts.identity
+            ),
             result=partial(Described, rows=rows, images=images, descriptor=self.descriptor),
         )
 
@@ -129,14 +135,14 @@ class DescribeWhole(_Describing):
 
 
 def _of_hands(
-    descriptor: Descriptor, machine: Machine, hands: list[tuple[Photo, Array]], progress: Progress
+    descriptor: Descriptor, machine: Machine, identity: Identity, hands: list[tuple[Photo, Array]], progress: Progress
 ) -> pa.Array:
     from knuckleflow.descriptors.batches import describe_hands
 
     photos, boxes = zip(*hands, strict=True)
     values = []
-    describe = descriptor.describer(machine.precision)
-    for features in describe_hands(describe, descriptor.size, descriptor.crop, photos, np.array(boxes)):
+    describe = kept_loaded(identity.key, partial(descriptor.describer, machine.precision))
+    for features in describe_hands(describe, descriptor, photos, np.array(boxes)):
         values.append([features[k].tobytes() if k in features else None for k in range(len(KNUCKLES))])
         progress(len(values), len(photos))
     return pa.array(values, HAND)

@@ -53,7 +53,9 @@ class Listing:
             return None
         images = Selection(dataset.images, kept.file, np.arange(self.count))
         uses = [*memories_of(dataset, store), kept.path, *(table.path for table in imported.values())]
-        return Indexed(images, imported, [(image, why) for image, why in self.left_out], self.notes, 0, 0, kept.digest, uses)
+        return Indexed(
+            images, imported, [(image, why) for image, why in self.left_out], self.notes, 0, 0, kept.digest, uses
+        )
 
 
 def memories_of(dataset: Dataset, store: Store) -> tuple[Path, Path]:

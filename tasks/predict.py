@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -9,18 +10,21 @@ import pyarrow.compute as pc
 
 from knuckleflow.boxes import SCHEMA, answers, box_table
 from knuckleflow.datasets.selection import Selection
-from knuckleflow.detectors.saved import load_model, model_digest, read_card
+from knuckleflow.detectors.saved import model_digest, operations, read_card
 from knuckleflow.errors import InputError
 from knuckleflow.images import Photo
 from knuckleflow.infra.child import Progress
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.outputs import Ref
 from knuckleflow.store.parts import Held
-from knuckleflow.tasks.machine import Machine
+from knuckleflow.tasks.machine import Machine, kept_loaded
 from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_rows
 
-# A row's value: an image's candidates, of which there may be none.
-_VALUE = pa.list_(pa.struct([("knuckle", pa.int8()), ("corners", pa.list_(pa.float32())), ("score", pa.float32())]))
+if TYPE_CHECKING:
+    from knuckleflow.detectors.base import Detector
+
+# A row's value is a list of these, which may be empty.
+_CANDIDATE = pa.struct([("knuckle", pa.int8()), ("corners", pa.list_(pa.float32())), ("score", pa.float32())])
 
 
 @dataclass(frozen=True)
@@ -60,26 +64,37 @@ class Predict(Stage):
             images = images.with_sides(answers(finder.read(), images.hashes()))
             images = images[images.has("side")]
         inputs = {"model": model.digest, "code": self.machine.code_digest(read_card(model.path).settings.architecture)}
-        identity = Identity(self.kind, 2, {"precision": self.machine.precision}, inputs)
+        identity = Identity(self.kind, 3, {"precision": self.machine.precision}, inputs)
         return plan_rows(
             self.store.parts(identity),
             images.row_keys(),
             lambda some: images[some].photos(),
-            self.machine.shard_size,
+            self.machine.shard_size(images, operations(model.path)),
             compute=partial(_predict, model, self.machine, identity),
             result=partial(Predicted, images=images),
         )
 
 
 def _predict(model: Ref, machine: Machine, identity: Identity, photos: list[Photo], progress: Progress) -> pa.Array:
-    from knuckleflow.detectors.inference import predict
+    from knuckleflow.detectors.inference import predict, ready_model
 
-    detector = load_model(model.path, machine.plugins)
-    machine.check_code(detector.settings.architecture, identity)
-    if model_digest(model.path) != model.digest:
-        raise InputError(f"the model {model.path} changed during the run; run the study again")
-    values = []
-    for knuckles, corners, scores in predict(detector, photos, machine.precision):
-        values.append(list(zip(knuckles.tolist(), corners.tolist(), scores.tolist(), strict=True)))
-        progress(len(values), len(photos))
-    return pa.array(values, _VALUE)
+    def load() -> "Detector":
+        detector = ready_model(model.path, machine.plugins, machine.precision)
+        machine.check_code(detector.settings.architecture, identity)
+        if model_digest(model.path) != model.digest:
+            raise InputError(f"the model {model.path} changed during the run; run the study again")
+        return detector
+
+    # No key covers the modules that a plug-in imports, so it is loaded afresh.
+    detector = load() if identity.inputs["code"] else kept_loaded(identity.key, load)
+    found = []
+    for candidates in predict(detector, photos, machine.precision):
+        found.append(candidates)
+        progress(len(found), len(photos))
+    knuckles, corners, scores = map(np.concatenate, zip(*found, strict=True))
+    fields = [knuckles, pa.FixedSizeListArray.from_arrays(corners.ravel(), 4), scores]
+    rows = pa.StructArray.from_arrays(
+        [pa.array(each).cast(own.type, safe=False) for each, own in zip(fields, _CANDIDATE, strict=True)],
+        fields=list(_CANDIDATE),
+    )
+    return pa.ListArray.from_arrays(np.cumsum([0, *(len(each.scores) for each in found)], dtype=np.int32), rows)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
-from knuckleflow.boxes import answers, box_table, iou, mirror, validated
+from knuckleflow.boxes import answers, box_table, iou, mirror, ranked, validated
 from knuckleflow.errors import InputError
 
 
@@ -25,6 +25,19 @@ def test_the_answer_is_the_best_box_of_each_class():
     assert hands[0, 4].tolist() == corners[1].tolist()
     assert hands[2, 11].tolist() == corners[2].tolist()
     assert np.isfinite(hands[..., 0]).sum() == 2
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_candidates_are_ranked_by_score_and_then_by_position(seed):
+    rng = np.random.default_rng(seed)
+    names, knuckles = rng.choice(list("abcx"), 120), rng.integers(12, size=120)
+    corners, scores = rng.integers(3, size=(120, 4)).astype(float), rng.integers(1, 5, 120) / 4
+    boxes, best = ranked(box_table(names.tolist(), knuckles, corners, scores), pa.array(list("cab")), 3)
+    for image, knuckle in np.ndindex(3, 12):
+        own = (names == "cab"[image]) & (knuckles == knuckle)
+        expected = sorted(zip(-scores[own], corners[own].tolist(), strict=True))[:3]
+        found = zip(-best[image, knuckle], boxes[image, knuckle].tolist(), strict=True)
+        assert [each for each in found if each[0]] == expected
 
 
 def test_no_boxes_is_all_missed():

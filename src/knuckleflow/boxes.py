@@ -22,7 +22,7 @@ SCHEMA = pa.schema(
 
 def box_table(images: Sequence[str] | pa.Array, knuckles: Array, corners: Array, scores: Array) -> pa.Table:
     """Build a table from one image name, class, row of corners and score per box."""
-    finger, joint = np.divmod(np.asarray(knuckles, dtype=np.int64), len(JOINTS))
+    finger, joint = np.divmod(np.asarray(knuckles, dtype=np.int8), len(JOINTS))
     columns = [images, pa.array(FINGERS).take(finger), pa.array(JOINTS).take(joint), *corners.reshape(-1, 4).T, scores]
     return pa.table(columns, schema=SCHEMA)
 
@@ -40,8 +40,11 @@ def _codes(table: pa.Table, column: str, names: Sequence[str]) -> Array:
 
 
 def corners_of(table: pa.Table) -> Array:
-    """The table's boxes as (n, 4)."""
-    return np.stack([table[name].to_numpy() for name in CORNERS], axis=1)
+    """The table's boxes as (n, 4), with each column adjacent in memory, as Arrow has it."""
+    corners = np.empty((len(CORNERS), len(table)))
+    for name, own in zip(CORNERS, corners, strict=True):
+        np.concatenate([[], *(np.asarray(chunk) for chunk in table[name].chunks)], out=own)
+    return corners.T
 
 
 def validated(table: pa.Table, source: str) -> pa.Table:
@@ -72,7 +75,11 @@ def ranked(table: pa.Table, images: pa.Array, depth: int) -> tuple[Array, Array]
     Ties go by position in the image, so the order of the rows doesn't matter.
     """
     positions = np.asarray(pc.index_in(table["image"], images).fill_null(-1), dtype=np.int64)
-    groups, corners, scores = positions * len(KNUCKLES) + knuckles_of(table), corners_of(table), table["score"].to_numpy()
+    groups, corners, scores = (
+        positions * len(KNUCKLES) + knuckles_of(table),
+        corners_of(table),
+        table["score"].to_numpy(),
+    )
     order = np.argsort(groups, kind="stable")[np.count_nonzero(positions < 0) :]
     groups, sizes = groups[order], np.bincount(groups[order], minlength=len(images) * len(KNUCKLES))
     # Candidates mostly come by falling score. Only the other groups need the slow sort.
@@ -83,7 +90,7 @@ def ranked(table: pa.Table, images: pa.Array, depth: int) -> tuple[Array, Array]
     ranks = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups]
     rows, places = order[ranks < depth], (groups * depth + ranks)[ranks < depth]
     boxes, best = np.full((len(sizes) * depth, 4), np.nan), np.zeros(len(sizes) * depth)
-    boxes[places], best[places] = corners.take(rows, axis=0), scores[rows]
+    boxes[places], best[places] = corners.T.take(rows, axis=1).T, scores[rows]
     return boxes.reshape(-1, len(KNUCKLES), depth, 4), best.reshape(-1, len(KNUCKLES), depth)
 
 
@@ -113,13 +120,16 @@ def iou(a: Array, b: Array) -> Array:
     return np.asarray(np.divide(overlap, union, out=np.zeros_like(overlap), where=union > 0))
 
 
-def mirror(corners: Array, width: float) -> Array:
+def mirror(corners: Array, width: float | Array) -> Array:
     """Boxes (..., 4) on the left-right mirror of an image."""
     return np.stack([width - corners[..., 2], corners[..., 1], width - corners[..., 0], corners[..., 3]], axis=-1)
 
 
 def move_boxes(boxes: Array, matrix: Array) -> Array:
-    """Map boxes (n, 4) as their inscribed ellipses, so that turning a roundish knuckle doesn't grow its box."""
-    centre = centres(boxes) @ matrix[:, :2].T + matrix[:, 2]
-    half = np.sqrt(np.square((boxes[:, 2:] - boxes[:, :2]) / 2) @ np.square(matrix[:, :2]).T)
+    """Map boxes (n, 4) by one matrix (2, 3), or each by its own.
+
+    They move as their inscribed ellipses, so that turning a roundish knuckle doesn't grow its box.
+    """
+    centre = (matrix[..., :2] * centres(boxes)[:, None]).sum(axis=-1) + matrix[..., 2]
+    half = np.sqrt((np.square(matrix[..., :2]) * np.square((boxes[:, 2:] - boxes[:, :2]) / 2)[:, None]).sum(axis=-1))
     return np.concatenate([centre - half, centre + half], axis=1)

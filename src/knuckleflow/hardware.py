@@ -3,10 +3,11 @@
 import logging
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Literal, TypeVar
 
+import numpy as np
 import torch
 
 from knuckleflow.anatomy import Array
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 Precision = Literal["float32", "bfloat16", "float16"]
 T = TypeVar("T")
 R = TypeVar("R")
+Network = TypeVar("Network", bound=torch.nn.Module)
 
 
 def device() -> torch.device:
@@ -44,9 +46,40 @@ def autocast(precision: Precision) -> torch.autocast:
     return torch.autocast(device().type, getattr(torch, precision), enabled=precision != "float32")
 
 
-def to_batch(pixels: Array) -> torch.Tensor:
+def place(network: Network) -> Network:
+    """Put a network on the device, in the layout in which its convolutions are fastest."""
+    network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
+
+
+def decodes_on_device() -> bool:
+    """Whether JPEGs are decoded and cut by torch. A CPU is quicker with Pillow's reduced scales and OpenCV."""
+    return torch.cuda.is_available()
+
+
+def batch_size(side: int) -> int:
+    """How many squares a network is given at once: what a CPU's cache holds, or enough to keep a GPU busy."""
+    pixels, most = (2**22, 256) if torch.cuda.is_available() else (2**19, 48)
+    return max(8, min(pixels // side**2, most))
+
+
+def upload(values: Array | torch.Tensor) -> torch.Tensor:
+    """Send values to the device without waiting for it, which takes pinned memory."""
+    if isinstance(values, torch.Tensor):
+        return values
+    tensor = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    return tensor.pin_memory().to(device(), non_blocking=True) if torch.cuda.is_available() else tensor
+
+
+def stack(images: Sequence[Array | torch.Tensor]) -> torch.Tensor:
+    """One tensor on the device, of images that may each be there already."""
+    on_host = [image for image in images if isinstance(image, np.ndarray)]
+    return upload(np.stack(on_host)) if len(on_host) == len(images) else torch.stack([*map(upload, images)])
+
+
+def to_batch(pixels: Array | torch.Tensor) -> torch.Tensor:
     """Turn uint8 (n, height, width, 3) into channels-last floats (n, 3, height, width) from 0 to 1, on the device."""
-    return torch.from_numpy(pixels).to(device()).permute(0, 3, 1, 2).float().div_(255)
+    return upload(pixels).permute(0, 3, 1, 2).float().div_(255)
 
 
 class Batches:
@@ -55,7 +88,7 @@ class Batches:
     def __init__(self) -> None:
         self.size = sys.maxsize
 
-    def run(self, network: Callable[[torch.Tensor], R], pixels: Array, precision: Precision) -> Iterator[R]:
+    def run(self, network: Callable[[torch.Tensor], R], pixels: torch.Tensor, precision: Precision) -> Iterator[R]:
         """Yield the network's output for each batch of uint8 (n, height, width, 3)."""
         while len(batch := pixels[: self.size]):
             try:

@@ -53,6 +53,12 @@ def glance(data: bytes) -> tuple[tuple[int, int], int, bytes]:
     return size, orientation, Image.fromarray(pixels).convert("L").resize((8, 8), Image.Resampling.BILINEAR).tobytes()
 
 
+def shrunk(size: tuple[int, int], longest: int | None) -> tuple[int, int]:
+    """A width and height, in proportion and neither above `longest`."""
+    shrink = min(1.0, longest / max(size)) if longest else 1.0
+    return math.ceil(size[0] * shrink), math.ceil(size[1] * shrink)
+
+
 def _decode(data: bytes, longest: int | None, deep: bool, exact: bool) -> tuple[Array, tuple[int, int], int]:
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
@@ -60,8 +66,7 @@ def _decode(data: bytes, longest: int | None, deep: bool, exact: bool) -> tuple[
         if width * height > MOST_PIXELS:
             raise Image.DecompressionBombError
         applied = image.getexif().get(ExifTags.Base.Orientation) if image.format == "TIFF" else None  # by `load`
-        shrink = min(1.0, longest / max(width, height)) if longest else 1.0
-        target = (math.ceil(width * shrink), math.ceil(height * shrink))
+        target = shrunk(image.size, longest)
         # A JPEG decodes at a reduced scale; `extent` is the part of that picture that covers the original.
         _, extent = image.draft("RGB", target) or (None, None)
         image.load()
@@ -72,9 +77,9 @@ def _decode(data: bytes, longest: int | None, deep: bool, exact: bool) -> tuple[
         if image.mode.startswith("I"):  # in either byte order
             pixels = np.asarray(image).astype(np.uint16)
             image = Image.fromarray(pixels if deep else eight_bits(pixels))
-        image = (image if image.mode == "I;16" else image.convert("RGB")).resize(
-            target, Image.Resampling.BILINEAR, box=extent
-        )
+        image = image if image.mode in ("RGB", "I;16") else image.convert("RGB")
+        if target != image.size or extent not in (None, (0, 0, *target)):
+            image = image.resize(target, Image.Resampling.BILINEAR, box=extent)
         image = image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
         size = (height, width) if orientation in (5, 6, 7, 8) else (width, height)
         return np.asarray(image), size, next((each for each in (applied, orientation) if each in _UPRIGHT), 1)
@@ -120,15 +125,18 @@ class Photo:
     def key(self) -> str:
         return photo_key(self.sha256, self.mirrored, self.copy)
 
-    def read(
-        self, longest: int | None = None, *, deep: bool = False, exact: bool = True
-    ) -> tuple[Array, tuple[int, int]]:
-        """As `decode`. Refuses changed bytes, whose results would be stored under the old hash."""
+    def data(self) -> bytes:
+        """The file, or its changed copy. Refuses changed bytes, whose results would be stored under the old hash."""
         data = self.path.read_bytes()
         if self.sha256 and hashlib.sha256(data).hexdigest() != self.sha256:
             raise InputError(f"{self.path} changed during the run; run the study again")
-        data = COPIES[self.copy].of(decode(data)[0]) if self.copy else data
-        pixels, size = decode(data, longest, deep=deep, exact=exact)
+        return COPIES[self.copy].of(decode(data)[0]) if self.copy else data
+
+    def read(
+        self, longest: int | None = None, *, deep: bool = False, exact: bool = True
+    ) -> tuple[Array, tuple[int, int]]:
+        """As `decode`."""
+        pixels, size = decode(self.data(), longest, deep=deep, exact=exact)
         return (np.ascontiguousarray(pixels[:, ::-1]) if self.mirrored else pixels), size
 
     def view(self, view: View, longest: int | None = None) -> Array:

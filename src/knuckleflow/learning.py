@@ -58,7 +58,7 @@ def learn(
     Training resumes from `checkpoint` if that file exists, and keeps it up to date.
     """
     precision, device = precision or hardware.fastest_precision(), hardware.device()
-    model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    hardware.place(model).train()
     optimiser = _optimiser(model, backbones, schedule)
     scaler = torch.amp.GradScaler(device.type, enabled=precision == "float16")
     losses = checkpoints.restore(checkpoint, model, optimiser) if checkpoint else []
@@ -70,7 +70,7 @@ def learn(
         for group in optimiser.param_groups:
             group["lr"] = group["peak"] * schedule.share(step)
         with hardware.autocast(precision):
-            loss = loss_of(hardware.to_batch(pixels), torch.from_numpy(truth).to(device))
+            loss = loss_of(hardware.to_batch(pixels), hardware.upload(truth))
         losses.append(loss.item())
         if not math.isfinite(losses[-1]):
             raise TrainingDiverged(

@@ -15,8 +15,8 @@ from PIL import Image
 from knuckleflow.anatomy import Side
 from knuckleflow.boxes import SCHEMA, answers, box_table
 from knuckleflow.datasets.names import list_files
-from knuckleflow.detectors.inference import predict
-from knuckleflow.detectors.saved import load_model, read_card
+from knuckleflow.detectors.inference import predict, ready_model
+from knuckleflow.detectors.saved import read_card
 from knuckleflow.drawing import draw_hand, write_crops
 from knuckleflow.errors import InputError, unknown
 from knuckleflow.hands import verdicts
@@ -86,7 +86,7 @@ class Locator:
             raise InputError(unknown("decoding", decoding, get_args(Decoding)))
         folder = Path(model).expanduser()
         self.card, self.decoding = read_card(folder), decoding
-        self.model = load_model(folder, Path(plugins).resolve() if plugins else None)
+        self.model = ready_model(folder, Path(plugins).resolve() if plugins else None)
 
     def _mirrors(self, side: Side | None) -> bool:
         if side not in (None, *get_args(Side)):

@@ -8,7 +8,8 @@ from knuckleflow.boxes import answers, box_table, iou, move_boxes
 from knuckleflow.detectors.anchors import cluster_anchors
 from knuckleflow.detectors.backbone import Backbone
 from knuckleflow.detectors.base import Detections, Detector, check_detector, detector_class
-from knuckleflow.detectors.inference import Candidates, _one_after_another, predict
+from knuckleflow.detectors.candidates import Candidates
+from knuckleflow.detectors.inference import _one_after_another, predict
 from knuckleflow.detectors.inputs import augment, rotation_for
 from knuckleflow.detectors.saved import load_model, save_model
 from knuckleflow.detectors.scenes import Example, scene

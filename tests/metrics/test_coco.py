@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from pycocotools import coco, cocoeval
 
 from knuckleflow.metrics.coco import average_precisions
 
@@ -21,3 +22,14 @@ def test_no_answer_is_zero_and_no_label_is_none():
     truth[:, 2::3] = np.nan
     figures = average_precisions(truth, np.full_like(truth, np.nan), np.zeros((2, 12)))
     assert (figures["pip"]["ap"], figures["dip"]["ap"]) == (0, None)
+
+
+def test_the_figures_are_those_of_pycocotools(monkeypatch):
+    rng, truth = np.random.default_rng(0), np.tile([10.0, 10, 110, 110], (40, 12, 1))
+    found, scores = truth + rng.normal(0, 10, truth.shape), rng.integers(1, 9, (40, 12)) / 8
+    truth[rng.random((40, 12)) < 0.1], found[rng.random((40, 12)) < 0.1] = np.nan, np.nan
+    figures = average_precisions(truth, found, scores)
+    monkeypatch.setattr("faster_coco_eval.COCO", coco.COCO)
+    monkeypatch.setattr("faster_coco_eval.COCOeval_faster", cocoeval.COCOeval)
+    for joint, expected in average_precisions(truth, found, scores).items():
+        assert figures[joint] == pytest.approx(expected, abs=1e-12)

@@ -114,7 +114,9 @@ def plan(parts, rows):
     def compute(lacking, progress):
         return pa.array([[float(ord(row))] for row in lacking])
 
-    return plan_rows(parts, rows, lambda some: [rows[place] for place in some], 2, compute, result=lambda held, digest: digest)
+    return plan_rows(
+        parts, rows, lambda some: [rows[place] for place in some], 2, compute, result=lambda held, digest: digest
+    )
 
 
 def read(parts, rows):

@@ -48,6 +48,7 @@ class Descriptor(Strict, ABC):
     distance: ClassVar[Distance]
     dtype: ClassVar[str] = "float32"
     uses_gpu: ClassVar[bool] = False
+    takes_tensors: ClassVar[bool] = False  # whether its describer takes crops that are on the device already
     exact: ClassVar[bool] = True  # whether it gives the same features in every precision
     named: ClassVar[tuple[str, ...]] = ()  # the fields that numbers after its name give, as in `lbp-24-3`
 

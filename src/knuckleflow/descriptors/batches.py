@@ -1,32 +1,35 @@
 """Describing many photographs: whole, or the knuckles that were found in them."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from knuckleflow import hardware
-from knuckleflow.anatomy import Array
-from knuckleflow.descriptors.base import Describer, ImageError
-from knuckleflow.descriptors.crops import Crop, knuckle_crops
+from knuckleflow.anatomy import KNUCKLES, Array
+from knuckleflow.descriptors.base import Describer, Descriptor, ImageError
+from knuckleflow.descriptors.crops import device_crops, knuckle_crops
 from knuckleflow.errors import InputError
 from knuckleflow.images import Photo, View
 
-_HANDS_PER_BATCH, _IMAGES_PER_BATCH = 4, 16
+_IMAGES_PER_BATCH = 16
 
 
 def describe_hands(
-    describe: Describer, size: int, crop: Crop, photos: Sequence[Photo], hands: Array
+    describe: Describer, descriptor: Descriptor, photos: Sequence[Photo], hands: Array
 ) -> Iterator[dict[int, Array]]:
     """Yield each photo's features by knuckle class, for its boxes in `hands` (n, 12, 4). A missed knuckle has none."""
+    size, crop, count = descriptor.size, descriptor.crop, max(2, hardware.batch_size(descriptor.size) // len(KNUCKLES))
 
-    def cut(start: int) -> list[tuple[Array, Array]]:
-        group = slice(start, start + _HANDS_PER_BATCH)
+    def cut(start: int) -> list[tuple[Any, Array]]:
+        own, boxes = photos[start : start + count], hands[start : start + count]
+        on_device = device_crops(own, boxes, size, crop) if descriptor.takes_tensors else {}
         return [
-            knuckle_crops(photo, boxes, size, crop) for photo, boxes in zip(photos[group], hands[group], strict=True)
+            on_device.get(place) or knuckle_crops(own[place], boxes[place], size, crop) for place in range(len(own))
         ]
 
-    for group in hardware.prefetch(cut, range(0, len(photos), _HANDS_PER_BATCH)):
-        crops = [crop for crops, _ in group for crop in crops]
+    for group in hardware.prefetch(cut, range(0, len(photos), count)):
+        crops = [each for crops, _ in group for each in crops]
         features = iter(describe(crops) if crops else ())
         for _, found in group:
             yield {int(knuckle): next(features) for knuckle in np.flatnonzero(found)}

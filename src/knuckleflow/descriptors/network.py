@@ -29,16 +29,18 @@ def _square(image: Array, size: int) -> Array:
     return np.asarray(Image.fromarray(eight_bits(image)).convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
 
 
-def _describer(network: "nn.Module", size: int, precision: "Precision") -> Describer:
+def network_describer(network: "nn.Module", size: int, precision: "Precision") -> Describer:
+    """It changes the network, which is then fit for this alone."""
     import torch
 
     from knuckleflow import hardware
+    from knuckleflow.folding import fold
 
-    network.eval().to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    fold(network, network, size, precision)
     feed = hardware.Batches()
 
     def describe(images: Sequence[Array]) -> Array:
-        pixels = np.stack([_square(image, size) for image in images])
+        pixels = hardware.stack([each if isinstance(each, torch.Tensor) else _square(each, size) for each in images])
         return torch.cat(list(feed.run(network, pixels, precision))).float().cpu().numpy()
 
     return describe
@@ -47,7 +49,7 @@ def _describer(network: "nn.Module", size: int, precision: "Precision") -> Descr
 class DenseNet201(Descriptor):
     """Its pooled features with ImageNet weights. It sees whole images, too, as squares of `size`."""
 
-    distance, uses_gpu, exact = "cosine", True, False
+    distance, uses_gpu, takes_tensors, exact = "cosine", True, True, False
     backbone: ClassVar[str] = _DENSENET
 
     size: int = Field(224, ge=32, le=1024)
@@ -67,13 +69,13 @@ class DenseNet201(Descriptor):
         from knuckleflow.pretrained import Normalise, pretrained_network
 
         backbone = pretrained_network(self.backbone, num_classes=0)
-        return _describer(nn.Sequential(Normalise(backbone), backbone), self.size, precision)
+        return network_describer(nn.Sequential(Normalise(backbone), backbone), self.size, precision)
 
 
 class FineTuned(Descriptor):
     """Any timm network, trained on the knuckles of the dataset `train_on`."""
 
-    distance, uses_gpu, exact = "cosine", True, False
+    distance, uses_gpu, takes_tensors, exact = "cosine", True, True, False
 
     train_on: str
     backbone: str = _DENSENET
@@ -103,4 +105,4 @@ class FineTuned(Descriptor):
         if self._folder is None:
             raise InputError("a fine-tuned network has no weights until a study's `matching` entry trains it")
         (network := Embedder(self, pretrained=False)).load_state_dict(load_file(self._folder / WEIGHTS))
-        return _describer(network, self.size, precision)
+        return network_describer(network, self.size, precision)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FasterRCNN, FastRCNNPredictor, TwoMLPHead
-from torchvision.ops import MultiScaleRoIAlign
+from torchvision.models.detection.image_list import ImageList
+from torchvision.ops import MultiScaleRoIAlign, batched_nms
 
 from knuckleflow.anatomy import KNUCKLES, Array
 from knuckleflow.detectors.anchors import cluster_anchors
@@ -15,6 +16,7 @@ from knuckleflow.detectors.base import Detections, Detector
 from knuckleflow.study.settings import DetectorSettings
 
 _ANCHORS, _POOLED = 3, 5
+_SUPPRESSED_AT_ONCE = 24_000  # With more boxes, torchvision takes an image at a time on a GPU too.
 
 
 class _Features(nn.Module):
@@ -77,10 +79,13 @@ class FasterRcnn(Detector):
         super().prepare(sizes)
         self.anchors.copy_(torch.from_numpy(cluster_anchors(sizes, _ANCHORS)))
 
-    def forward(self, images: Tensor, targets: list[dict[str, Tensor]] | None = None) -> Any:
+    def _with_anchors(self) -> Any:
         # torchvision keeps anchors outside the state dict, so they are handed over from the saved buffer.
         self.network.rpn.anchor_generator.cell_anchors = [torch.cat([-self.anchors, self.anchors], 1) / 2]
-        return self.network(list(images), targets)
+        return self.network
+
+    def forward(self, images: Tensor, targets: list[dict[str, Tensor]] | None = None) -> Any:
+        return self._with_anchors()(list(images), targets)
 
     def loss(self, images: Tensor, truth: Tensor) -> Tensor:
         targets = []
@@ -89,5 +94,37 @@ class FasterRcnn(Detector):
             targets.append({"boxes": hand[present], "labels": present + 1})  # 0 is the background
         return torch.stack(list(self(images, targets).values())).sum()
 
+    def _proposals(self, images: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The same number of boxes (n, k, 4) for each image, and the mask of those that count."""
+        rpn, size = self._with_anchors().rpn, self.settings.size
+        (anchors,) = rpn.anchor_generator(ImageList(images[:1], [(size, size)]), [features])
+        logits, offsets = (level.permute(0, 2, 3, 1) for (level,) in rpn.head([features]))
+        logits, top = logits.flatten(1).topk(count := min(rpn.pre_nms_top_n(), len(anchors)))
+        offsets = offsets.reshape(len(images), -1, 4).take_along_dim(top[..., None], dim=1)
+        boxes = rpn.box_coder.decode_single(offsets.flatten(0, 1), anchors[top.flatten()]).clamp(0, size)
+        owners, kept = (
+            torch.arange(len(boxes), device=boxes.device) // count,
+            torch.zeros_like(logits, dtype=torch.bool),
+        )
+        step = count * max(1, _SUPPRESSED_AT_ONCE // count)
+        for *some, mask in zip(
+            *(each.split(step) for each in (boxes, logits.flatten(), owners, kept.view(-1))), strict=True
+        ):
+            mask.index_fill_(0, batched_nms(*some, rpn.nms_thresh), True)
+        boxes = boxes.view(len(images), count, 4)
+        kept &= (boxes[..., 2:] - boxes[..., :2]).amin(-1) >= rpn.min_size
+        logits, best = logits.masked_fill(~kept, -torch.inf).topk(min(rpn.post_nms_top_n(), count))
+        return boxes.take_along_dim(best[..., None], dim=1), logits != -torch.inf
+
     def detect(self, images: Tensor) -> list[Detections]:
-        return [Detections(found["boxes"], found["labels"] - 1, found["scores"]) for found in self(images)]
+        """torchvision's own steps, but on whole batches: it waits for the device several times for each image."""
+        heads, features, size = self.network.roi_heads, self.network.backbone(images), self.settings.size
+        proposals, counted = self._proposals(images, features)
+        pooled = heads.box_roi_pool({"0": features}, list(proposals), [(size, size)])
+        logits, offsets = heads.box_predictor(heads.box_head(pooled))
+        boxes = heads.box_coder.decode_single(offsets[:, 4:], proposals.flatten(0, 1)).clamp(0, size)
+        scores = (logits.softmax(-1)[:, 1:] * counted.view(-1, 1)).view(len(images), -1)
+        knuckles = torch.arange(scores.shape[1], device=scores.device) % len(KNUCKLES)
+        return [
+            Detections(own, knuckles, score) for own, score in zip(boxes.view(len(images), -1, 4), scores, strict=True)
+        ]

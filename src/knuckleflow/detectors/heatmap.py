@@ -70,10 +70,7 @@ class Heatmap(Detector):
         logits = maps[:, :, 0]
         peaks, index = logits.masked_fill(logits < max_pool2d(logits, 5, 1, 2), -torch.inf).flatten(2).topk(_PEAKS)
         odds, boxes = self._around(maps, torch.stack([index % self.side, index // self.side], -1))
-        scores = odds.sigmoid() * peaks.isfinite()
-        knuckles = torch.arange(len(KNUCKLES), device=maps.device)[:, None].expand(-1, _PEAKS)
-        kept = scores >= _LEAST_PEAK
-        return [
-            Detections(box[keep], knuckles[keep], score[keep])
-            for box, score, keep in zip(boxes, scores, kept, strict=True)
-        ]
+        scores = (odds.sigmoid() * peaks.isfinite()).flatten(1)
+        knuckles = torch.arange(len(KNUCKLES) * _PEAKS, device=maps.device) // _PEAKS
+        scores = scores * (scores >= _LEAST_PEAK)  # Leaving the others out would wait for the device.
+        return [Detections(box, knuckles, score) for box, score in zip(boxes.flatten(1, 2), scores, strict=True)]

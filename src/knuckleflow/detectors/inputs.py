@@ -17,15 +17,24 @@ _ALIKE_SHARE, _ALIKE_DEGREES = 0.95, 45.0
 _POSED_ROTATION = 20.0
 
 
+def sampling(shape: Sequence[int], matrix: Array) -> tuple[int, Array]:
+    """How often an image is halved before `warp`, so that no pixel is skipped, and the matrix on its pixel centres."""
+    (a, b, right), (c, d, down) = matrix.tolist()
+    halvings = 0
+    while abs(a * d - b * c) * 4**halvings < 0.25 and min(shape[:2]) > 2**halvings:
+        halvings += 1
+    shifted = np.array([[a, b, right + ((a + b) / 2 - 0.5)], [c, d, down + ((c + d) / 2 - 0.5)]])
+    return halvings, shifted * [2**halvings, 2**halvings, 1]
+
+
 def warp(pixels: Array, matrix: Array, size: Sequence[int], border: Any = PADDING) -> Array:
     """Map an image onto a (width, height) by an affine (2, 3) matrix on continuous coordinates.
 
     Past its edges is the colour `border`, or with None its mirror image.
     """
-    shifted = matrix.copy()
-    shifted[:, 2] += matrix[:, :2].sum(axis=1) / 2 - 0.5  # OpenCV counts from pixel centres
-    while abs(np.linalg.det(shifted[:, :2])) < 0.25 and min(pixels.shape[:2]) > 1:  # or pixels would be skipped
-        pixels, shifted = cv2.pyrDown(pixels), shifted * [2, 2, 1]
+    halvings, shifted = sampling(pixels.shape, matrix)
+    for _ in range(halvings):
+        pixels = cv2.pyrDown(pixels)
     mode = cv2.BORDER_REFLECT if border is None else cv2.BORDER_CONSTANT
     return cv2.warpAffine(pixels, shifted, size, flags=cv2.INTER_LINEAR, borderMode=mode, borderValue=border or 0)
 
@@ -37,9 +46,9 @@ def upright_crop(pose: Pose, size: int) -> Array:
     return np.column_stack([linear, size / 2 - linear @ [np.real(pose.centre), np.imag(pose.centre)]])
 
 
-def letterbox(pixels: Array, size: int) -> Array:
+def letterbox(shape: Sequence[int], size: int) -> Array:
     """The matrix that fits a whole image into the middle of the square, keeping its shape."""
-    extent = np.array(pixels.shape[1::-1])
+    extent = np.array(shape[1::-1])
     scale = size / extent.max()
     return np.column_stack([np.eye(2) * scale, (size - extent * scale) // 2])
 

@@ -40,6 +40,12 @@ def model_digest(folder: Path) -> str:
     return digest([file_digest(folder / _CARD), file_digest(folder / _WEIGHTS)])
 
 
+def operations(folder: Path) -> float:
+    """Roughly how many operations a model spends on an image. A ResNet's weights each meet every 200th pixel."""
+    settings, weights = read_card(folder).settings, (folder / _WEIGHTS).stat().st_size / 4
+    return 2 * weights * settings.size**2 / 200 * (2 if settings.second_pass else 1)
+
+
 def save_model(model: "Detector", folder: Path, trained_on: Iterable[str], sides: Iterable[Side] = ("right",)) -> None:
     """Write a model into a folder that exists."""
     from knuckleflow.checkpoints import save_weights

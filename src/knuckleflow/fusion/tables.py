@@ -23,14 +23,14 @@ def fuse(members: Mapping[str, pa.Table], settings: FusionSettings | None = None
     tables = [validated(members[name], name) for name in names]
     table = pa.concat_tables(tables)
     images = table["image"].dictionary_encode().combine_chunks()
-    groups = np.asarray(images.indices, dtype=np.int64) * len(KNUCKLES) + knuckles_of(table)
+    groups = np.asarray(images.indices) * len(KNUCKLES) + knuckles_of(table)
     corners, scores = corners_of(table), table["score"].to_numpy()
-    owners = np.repeat(np.arange(len(tables)), [len(each) for each in tables])
+    owners = np.repeat(np.arange(len(tables), dtype=np.int16), [len(each) for each in tables])
     kept = (scores >= settings.skip) & (scores > 0) & (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
     if not kept.any():
         return SCHEMA.empty_table()
     if not kept.all():
-        groups, corners, scores, owners = groups[kept], corners[kept], scores[kept], owners[kept]
+        groups, corners, scores, owners = groups[kept], np.asfortranarray(corners[kept]), scores[kept], owners[kept]
     boxes = (groups, corners, scores, owners, np.array([settings.weights.get(name, 1.0) for name in names]))
     if settings.method == "wbf":
         groups, corners, scores = weighted_box_fusion(*boxes, settings.iou, CONFIDENCES.index(settings.confidence))

@@ -29,7 +29,7 @@ def _iou(boxes: Array, a: int, others: Array, b: int) -> float:
     return float(overlap / (first + second - overlap))
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def weighted_box_fusion(
     groups: Array, corners: Array, scores: Array, members: Array, weights: Array, threshold: float, confidence: int
 ) -> tuple[Array, Array, Array]:
@@ -41,7 +41,7 @@ def weighted_box_fusion(
     sizes = np.bincount(groups)
     ends = np.cumsum(sizes)
     # A counting sort by group, with an insertion sort inside each: groups are many and small.
-    order, filled = np.empty(len(groups), np.int64), ends - sizes
+    order, filled = np.empty_like(groups), ends - sizes
     for box, group in enumerate(groups):
         place = filled[group]
         filled[group] += 1
@@ -68,14 +68,15 @@ def weighted_box_fusion(
             if cluster == count:
                 count += 1
                 fused_groups[cluster], fused_scores[cluster], mass[cluster - first] = group, scores[box], 0.0
-                fused[cluster] = 0.0
-                votes[cluster - first] = 0
+                for axis in range(4):
+                    fused[cluster, axis] = 0.0
+                for member in range(len(weights)):
+                    votes[cluster - first, member] = 0
             mass[cluster - first] += scores[box]
             votes[cluster - first, members[box]] += 1
+            share = scores[box] / mass[cluster - first]
             for axis in range(4):
-                fused[cluster, axis] += (corners[box, axis] - fused[cluster, axis]) * (
-                    scores[box] / mass[cluster - first]
-                )
+                fused[cluster, axis] += (corners[box, axis] - fused[cluster, axis]) * share
 
         for cluster in range(count - first):
             boxes, box_weight, present = 0, 0.0, 0.0

@@ -28,9 +28,9 @@ class Cramped(Detector):
 
 def test_running_out_of_gpu_memory_halves_the_batch(drawn):
     photos = [Photo(path, file_digest(path)) for path in sorted(drawn.glob("snapshots/images/*"))]
-    roomy, cramped = Cramped(8), Cramped(3)
+    roomy, cramped = Cramped(12), Cramped(3)
     expected, found = ([scores for *_, scores in predict(model, photos, "float32")] for model in (roomy, cramped))
     np.testing.assert_array_equal(found, expected)
-    assert cramped.batches == [8, 4, 2, 2, 2, 2, 2, 2]
+    assert cramped.batches == [12, 6, 3, 3, 3, 3]
     with pytest.raises(torch.OutOfMemoryError):
         list(predict(Cramped(0), photos, "float32"))
