@@ -31,7 +31,18 @@ lint: $(INSTALLED)
 		knuckleflow ../../examples ../../benchmarks
 	cd build/typed && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
+# On drawn hands, or with DATA=../shared/data on photographs. Scripts that run networks in their own process get the
+# workers' allocator.
+BENCH := $(if $(DATA),--data $(DATA))
+ALLOCATOR := MALLOC_TRIM_THRESHOLD_=2147483648 MALLOC_MMAP_THRESHOLD_=1073741824
 bench: $(INSTALLED)
+	$(BIN)/python benchmarks/job.py $(BENCH)
+	$(BIN)/python benchmarks/workers.py $(BENCH)
+	$(BIN)/python benchmarks/nights.py $(BENCH)
+	$(BIN)/python benchmarks/commands.py $(BENCH)
+	$(ALLOCATOR) $(BIN)/python benchmarks/training.py $(BENCH)
+	$(ALLOCATOR) $(BIN)/python benchmarks/stages.py $(BENCH)
+	$(BIN)/python benchmarks/functions.py
 	$(BIN)/python benchmarks/fusion.py
 	$(BIN)/python benchmarks/descriptors.py
 	$(BIN)/python benchmarks/matching.py

@@ -18,8 +18,7 @@ import torch
 
 from knuckleflow.boxes import box_table
 from knuckleflow.detectors.base import Detector
-from knuckleflow.detectors.inference import predict
-from knuckleflow.detectors.saved import load_model
+from knuckleflow.detectors.inference import predict, ready_model
 from knuckleflow.fusion.tables import fuse
 from knuckleflow.hands.decoding import decode
 from knuckleflow.images import Photo
@@ -47,7 +46,7 @@ def boxes(models: Sequence[Detector], paths: Sequence[Path]) -> pa.Table:
 
 
 def seconds(folders: Sequence[Path], paths: Sequence[Path]) -> float:
-    models = [load_model(folder) for folder in folders]
+    models = [ready_model(folder) for folder in folders]
     boxes(models, paths[:16])
     start = time.process_time()
     boxes(models, paths)

@@ -1,12 +1,15 @@
 """Weighted box fusion beside ensemble-boxes, on one core: four detectors with a box for each of twelve knuckles."""
 
 import time
+from functools import partial
 
 import numpy as np
 from ensemble_boxes import weighted_boxes_fusion
 
 from knuckleflow.boxes import box_table
 from knuckleflow.fusion.tables import fuse
+
+from measure import timed
 
 MEMBERS, KNUCKLES, PEER_IMAGES = 4, 12, 1000
 
@@ -22,14 +25,15 @@ def main() -> None:
             str(m): box_table(names, np.tile(classes, images), boxes[m], scores[m].ravel()) for m in range(MEMBERS)
         }
 
-        start = time.perf_counter()
-        fuse(tables)
-        ours = time.perf_counter() - start
+        first, ours = (timed(partial(fuse, tables)) for _ in range(2))
         start, sample = time.perf_counter(), min(images, PEER_IMAGES)
         for image in range(sample):
             weighted_boxes_fusion(boxes[:, image] / 1000, scores[:, image], [classes] * MEMBERS)
         peer = (time.perf_counter() - start) * images / sample
-        print(f"{images:>7} images: {ours:.4f} s; ensemble-boxes {peer:.2f} s (timed on {sample}); {peer / ours:.0f}x")
+        print(
+            f"{images:>7} images: {first:.4f} s, then {ours:.4f} s; ensemble-boxes {peer:.2f} s (timed on {sample}); "
+            f"{peer / first:.0f}x, then {peer / ours:.0f}x"
+        )
 
 
 if __name__ == "__main__":

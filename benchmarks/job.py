@@ -1,7 +1,7 @@
 """From 1600x1200 JPEGs to tables: `knuckleflow run` beside the plain script, each as one command on all the cores."""
 
 import argparse
-from pathlib import Path
+from typing import NamedTuple
 
 from knuckleflow.descriptors.network import DenseNet201
 from knuckleflow.pretrained import weights_file
@@ -12,10 +12,24 @@ from measure import KNUCKLEFLOW, hardware, measure
 from peer import Answer, plain_answer
 
 
-def answer(study: Path, store: Path, detector: str) -> Answer:
-    """The store is new, and the run starts its own server and workers."""
+class Job(NamedTuple):
+    detectors: tuple[str, ...]
+    scored: str
+    matcher: str
+    decoding: str
+
+
+PAPERS_JOB, OUR_JOB = Job(PAPERS, "wbf", "densenet201", "plain"), Job(("heatmap",), "heatmap", "crease", "anatomy")
+
+
+def answer(material: Material, job: Job, *options: str, server: str = "") -> Answer:
+    """The store is new. Unless they are given, the run starts its own server and workers."""
+    keys = {"matching": [{"datasets": ["hands"], "matchers": [job.matcher]}], "decoding": job.decoding}
+    (study, store), detector = material.study(job.scored, material.photographs(), job.detectors, **keys), job.scored
     only = [f"--only={kind}/*/*/{detector}/*" for kind in ("evaluate", "match")]
-    cost = measure(KNUCKLEFLOW, "run", study, "--store", store, *only, environment={"PREFECT_API_URL": ""})
+    cost = measure(
+        KNUCKLEFLOW, "run", study, "--store", store, *only, *options, environment={"PREFECT_API_URL": server}
+    )
     results = Results.read(store / "runs" / study.stem / "latest")
     joints = [row for row in results.localisation if row["detector"] == detector]
     (hand,) = (row for row in results.matching if row["region"] == "hand")
@@ -29,16 +43,11 @@ def answer(study: Path, store: Path, detector: str) -> Answer:
 
 def main() -> None:
     material, _ = Material.parse(argparse.ArgumentParser(description=__doc__))
-    images = material.indexed(dataset := material.photographs())
+    images = material.indexed(material.photographs())
     print(f"{len(images)} images; {hardware()}")
     print("plain script:", peer := plain_answer(material, images, weights_file(DenseNet201.backbone)), flush=True)
-    for name, detectors, scored, matcher, decoding in (
-        ("papers", PAPERS, "wbf", "densenet201", "plain"),
-        ("ours", ("heatmap",), "heatmap", "crease", "anatomy"),
-    ):
-        matching = [{"datasets": ["hands"], "matchers": [matcher]}]
-        study, store = material.study(name, dataset, detectors, matching=matching, decoding=decoding)
-        print(f"{scored} and {matcher}:", answer(study, store, scored).against(peer), flush=True)
+    for job in (PAPERS_JOB, OUR_JOB):
+        print(f"{job.scored} and {job.matcher}:", answer(material, job).against(peer), flush=True)
 
 
 if __name__ == "__main__":

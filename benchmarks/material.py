@@ -41,11 +41,8 @@ def _draw(folder: Path, count: int, size: tuple[int, int], seed: int, first: int
         picture, corners = draw_hand(hand, False, scene, rng.uniform(-10, 10), rng)
         pixels = np.asarray(Image.fromarray(picture).resize(size), np.float32)
         for number in range(drawn, count, _MOST_DRAWN):
-            lit = (
-                pixels
-                * rng.uniform(0.7, 1, 3).astype(np.float32)
-                * np.linspace(*rng.uniform(0.8, 1, 2), size[0])[:, None]
-            )
+            light = rng.uniform(0.7, 1, 3) * np.linspace(rng.uniform(0.8, 1), rng.uniform(0.8, 1), size[0])[:, None]
+            lit = pixels * light.astype(np.float32)
             Image.fromarray(lit.astype(np.uint8)).save(folder / "images" / f"{number:07}.jpg", quality=90)
             boxes[f"{number:07}.jpg"] = corners * size[0] / scene.shape[1]
     return boxes

@@ -107,7 +107,7 @@ class Trials:
         if len(trial.boxes) > 1:
             inputs, names = [*trial.boxes.values(), *trial.tuning], tuple(trial.boxes)
             trial.boxes[FUSION] = self.graph.add(
-                Fuse, trial.path(FUSION), inputs, [trial.dataset], names, self.study.fusion
+                Fuse, trial.path(FUSION), inputs, [trial.dataset], names, self.study.fusion, trial.images
             )
 
     def _imported(self, dataset: str, tool: str) -> str:
@@ -140,8 +140,10 @@ class Trials:
     def _localisation(self, trial: Trial) -> None:
         trial.scored, dataset = self.protocol.labelled(trial.dataset, trial.images), self.study.datasets[trial.dataset]
         for tool in dataset.predictions:
-            covered = self.graph.indexes[trial.dataset].imported[tool].read()["image"].unique().to_pylist()
-            if lacking := len(set(trial.scored.hashes()).difference(covered)):
+            imported, lacking = self.graph.indexes[trial.dataset].imported[tool], 0
+            for some, span in trial.scored.blocks():
+                lacking += len(set(some.hashes()).difference(imported.read(span)["image"].unique().to_pylist()))
+            if lacking:
                 note = f"{tool} has no boxes for {lacking} of the {len(trial.scored)} images scored on {trial.dataset}."
                 self.protocol.notes[f"{note} Their knuckles count as missed."] = None
         tools = [tool for tool in dataset.keypoints if tool != dataset.boxes_from]  # None is scored against itself.

@@ -8,10 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from knuckleflow.anatomy import KNUCKLES, Array
-from knuckleflow.boxes import answers
 from knuckleflow.datasets.selection import Selection
 from knuckleflow.descriptors.base import Descriptor
-from knuckleflow.hands.decoding import decoded
 from knuckleflow.images import Photo, View
 from knuckleflow.infra.child import Progress
 from knuckleflow.matching.templates import HAND, Stored
@@ -22,7 +20,7 @@ from knuckleflow.store.parts import Held, Parts
 from knuckleflow.study.descriptors import DescriptorEntry
 from knuckleflow.study.settings import Decoding
 from knuckleflow.tasks.machine import Machine, kept_loaded
-from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_rows
+from knuckleflow.tasks.stage import Boxes, Plan, Stage, hands_of, plan_rows
 
 _SHARD_VALUES = 2**25  # A shard's features are held in memory a few times over.
 _SHARD_PIXELS = 2**24  # ELP takes ten seconds or more over these.
@@ -51,8 +49,8 @@ class Described:
 
 def found_hands(images: Selection, boxes: Boxes, finder: Boxes | None, decoding: Decoding) -> tuple[Selection, Array]:
     """Some images with the sides that `finder` gives them, and their boxes (n, 12, 4)."""
-    images = images.with_sides(answers(finder.read(), images.hashes())) if finder else images
-    hands = decoded(boxes.read(), images.hashes(), decoding)[0]
+    images = images.with_sides(hands_of(finder, images, "plain")[0]) if finder else images
+    hands, _ = hands_of(boxes, images, decoding)
     hands[~images.has("side")] = np.nan  # A hand of no known side has no identity: a failure to acquire.
     return images, hands
 

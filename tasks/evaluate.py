@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from knuckleflow.datasets.selection import Selection
-from knuckleflow.hands.decoding import decoded
 from knuckleflow.metrics.coco import average_precisions
 from knuckleflow.metrics.localisation import image_totals
 from knuckleflow.store.identity import Identity
 from knuckleflow.study.settings import Decoding
-from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_table
+from knuckleflow.tasks.stage import Boxes, Plan, Stage, hands_of, plan_table
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Evaluate(Stage):
     def plan(self, boxes: Boxes) -> Plan:
         def compute(_: object) -> pa.Table:
             images, truth = pa.array(self.images.hashes(), pa.string()), self.images.truth()
-            found, scores = decoded(boxes.read(), images, self.decoding)
+            found, scores = hands_of(boxes, self.images, self.decoding)
             return pa.table(
                 {"image": images, **image_totals(truth, found, points=self.points)},
                 metadata={"coco": json.dumps({} if self.points else average_precisions(truth, found, scores))},

@@ -1,9 +1,12 @@
 """Fuse: all members' candidates on one dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
+from knuckleflow.datasets.selection import Selection
 from knuckleflow.store.identity import Identity
 from knuckleflow.study.settings import FusionSettings
 from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_table
@@ -15,6 +18,7 @@ class Fuse(Stage):
 
     members: tuple[str, ...]
     settings: FusionSettings
+    images: Selection  # They only say where the work is cut.
 
     kind = "fuse"
 
@@ -31,10 +35,11 @@ class Fuse(Stage):
         )
         parameters = settings.model_dump() | {"weights": list(weights.values())}
 
-        def compute(_: object) -> object:
+        def compute(_: object) -> Iterator[pa.Table]:
             from knuckleflow.fusion.tables import fuse
 
-            return fuse({name: member.read() for name, member in members.items()}, settings)
+            for _, span in self.images.blocks():
+                yield fuse({name: member.read(span) for name, member in members.items()}, settings)
 
         return plan_table(
             self.store, Identity(self.kind, 1, parameters, {"boxes": [each.digest for each in boxes]}), compute

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knuckleflow.boxes import SCHEMA, answers, box_table
-from knuckleflow.datasets.selection import Selection
+from knuckleflow.boxes import SCHEMA, box_table
+from knuckleflow.datasets.selection import EVERY_HASH, Selection, Span
 from knuckleflow.detectors.saved import model_digest, operations, read_card
 from knuckleflow.errors import InputError
 from knuckleflow.images import Photo
@@ -18,7 +18,7 @@ from knuckleflow.store.identity import Identity
 from knuckleflow.store.outputs import Ref
 from knuckleflow.store.parts import Held
 from knuckleflow.tasks.machine import Machine, kept_loaded
-from knuckleflow.tasks.stage import Boxes, Plan, Stage, plan_rows
+from knuckleflow.tasks.stage import Boxes, Plan, Stage, hands_of, plan_rows
 
 if TYPE_CHECKING:
     from knuckleflow.detectors.base import Detector
@@ -35,12 +35,12 @@ class Predicted:
     digest: str
     images: Selection
 
-    def read(self) -> pa.Table:
-        if not len(self.images):
+    def read(self, span: Span = EVERY_HASH) -> pa.Table:
+        if not len(images := self.images.within(span)):
             return SCHEMA.empty_table()
-        values = self.held.read(self.images.row_keys()).combine_chunks()
+        values = self.held.read(images.row_keys()).combine_chunks()
         knuckles, corners, scores = values.flatten().flatten()
-        hashes = pa.array(self.images.hashes(), pa.string()).take(pc.list_parent_indices(values))
+        hashes = pa.array(images.hashes(), pa.string()).take(pc.list_parent_indices(values))
         return box_table(hashes, np.asarray(knuckles), np.asarray(corners.flatten()), np.asarray(scores))
 
 
@@ -61,7 +61,7 @@ class Predict(Stage):
     def plan(self, model: Ref, finder: Boxes | None = None) -> Plan:
         images = self.images
         if finder:  # An image whose side is still unknown isn't looked at, and its knuckles count as missed.
-            images = images.with_sides(answers(finder.read(), images.hashes()))
+            images = images.with_sides(hands_of(finder, images, "plain")[0])
             images = images[images.has("side")]
         inputs = {"model": model.digest, "code": self.machine.code_digest(read_card(model.path).settings.architecture)}
         identity = Identity(self.kind, 3, {"precision": self.machine.precision}, inputs)

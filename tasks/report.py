@@ -19,6 +19,7 @@ from knuckleflow.report.overlays import Gallery, gallery
 from knuckleflow.report.results import Rows
 from knuckleflow.store.atomic import replacing
 from knuckleflow.study.settings import Decoding, Handedness
+from knuckleflow.tasks.stage import Boxes
 
 _ORIGIN = [(name, pa.string()) for name in ("dataset", "train", "handedness", "detector")]
 _REPEATED = [*(name for name, _ in _ORIGIN), "image", "finger", "joint"]
@@ -94,6 +95,18 @@ def _tally(judged: pa.Table) -> Iterator[dict[str, Any]]:
         yield {"verdict": kind[0], "reason": kind[1], "images": count, "examples": ", ".join(examples[:_NAMED])}
 
 
+def _answers(candidates: Boxes, images: Selection, decoding: Decoding) -> Iterator[tuple[Array, pa.Table, pa.Table]]:
+    """Block by block, the hands, and the tables of their boxes and verdicts."""
+    for some, span in images.blocks():
+        names, hashes = (pa.array(some.column(name), pa.string()) for name in ("image", "sha256"))
+        hands, sureness = choose(*(found := ranked(candidates.read(span), hashes, DEPTH)), decoding)
+        yield (
+            hands,
+            hands_table(names, hands, sureness),
+            verdicts.judge(*found, hands, names, list(some.column("side"))),
+        )
+
+
 def write_predictions(folder: Path, trials: Iterable[Trial], results: Mapping[str, Any], photographs: bool) -> Answers:
     """Write each detector's answer, one box per knuckle, and each image's verdict, under the images' names."""
     shown = Answers()
@@ -106,16 +119,16 @@ def write_predictions(folder: Path, trials: Iterable[Trial], results: Mapping[st
         for trial in trials:
             found: dict[str, Array] = {}
             images, scored = trial.images, trial.scored
-            names, hashes = pa.array(images.column("image"), pa.string()), pa.array(images.hashes(), pa.string())
-            for detector, candidates in read_results(trial.boxes, results):
-                source, (boxes, scores) = trial.source | {"detector": detector}, ranked(candidates, hashes, DEPTH)
-                del candidates
-                hands, sureness = choose(boxes, scores, trial.decoding(detector))
-                _write(boxes_writer, source, hands_table(names, hands, sureness))
-                judged = verdicts.judge(boxes, scores, hands, names, list(images.column("side")))
-                _write(verdicts_writer, source, judged)
-                shown.verdicts += [source | row for row in _tally(judged)]
-                found |= {detector: hands[np.isin(images.rows, scored.rows)]} if scored and photographs else {}
+            for detector in (name for name, stage in trial.boxes.items() if stage in results):
+                source, hands, judged = trial.source | {"detector": detector}, [], []
+                for own, boxes, verdict in _answers(results[trial.boxes[detector]], images, trial.decoding(detector)):
+                    _write(boxes_writer, source, boxes)
+                    _write(verdicts_writer, source, verdict)
+                    hands.append(own)
+                    judged.append(verdict)
+                shown.verdicts += [source | row for row in _tally(pa.concat_tables(judged))]
+                if scored and photographs:
+                    found[detector] = np.concatenate(hands)[np.isin(images.rows, scored.rows)]
             if scored and found:
                 key = (trial.source["train"], trial.handedness, trial.dataset)
                 shown.galleries[key] = gallery(scored, found)

@@ -1,9 +1,10 @@
 """What every kind of stage has in common. Caching, locking, states and logging live in the flow that runs them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -12,12 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from knuckleflow.anatomy import Array
+from knuckleflow.datasets.selection import EVERY_HASH, Selection, Span
+from knuckleflow.hands.decoding import decoded
 from knuckleflow.infra.child import Progress
 from knuckleflow.store.digests import digest, file_damage, file_digest
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.outputs import Output, Ref
 from knuckleflow.store.parts import Held, Parts
 from knuckleflow.store.root import Store
+from knuckleflow.study.settings import Decoding
 
 _TABLE = "table.parquet"
 
@@ -28,7 +32,14 @@ class Boxes(Protocol):
     @property
     def digest(self) -> str: ...
 
-    def read(self) -> pa.Table: ...
+    def read(self, span: Span = EVERY_HASH) -> pa.Table: ...
+
+
+def hands_of(boxes: Boxes, images: Selection, decoding: Decoding) -> tuple[Array, Array]:
+    """Some images' hands (n, 12, 4) and their scores."""
+    blocks = (decoded(boxes.read(span), some.hashes(), decoding) for some, span in images.blocks())
+    hands, scores = map(np.concatenate, zip(*blocks, strict=True))
+    return hands, scores
 
 
 @dataclass(frozen=True)
@@ -46,10 +57,12 @@ class StoredTable(Ref):
     def metadata(self) -> dict[bytes, bytes]:
         return dict(pq.read_schema(self.file).metadata)
 
-    def read(self) -> pa.Table:
+    def read(self, span: Span = EVERY_HASH) -> pa.Table:
         if damage := file_damage(self.file, self.digest):
             raise FileNotFoundError(f"{self.file} {damage}; run the study again")
-        return pq.ParquetFile(self.file).read()
+        if span == EVERY_HASH:
+            return pq.ParquetFile(self.file).read()
+        return pq.read_table(self.file, filters=[("image", ">=", span[0]), ("image", "<", span[1])], partitioning=None)
 
 
 @dataclass(frozen=True)
@@ -101,11 +114,16 @@ class Stage(ABC):
         return 1
 
 
-def _write_table(output: Output, compute: Callable[[Progress], pa.Table], progress: Progress) -> int:
+Tabulate = Callable[[Progress], "pa.Table | Iterator[pa.Table]"]  # a table, whole or piece by piece
+
+
+def _write_table(output: Output, compute: Tabulate, progress: Progress) -> int:
     if not output.find():
-        table = compute(progress)
-        with output.writing() as folder:
-            pq.write_table(table, folder / _TABLE)
+        pieces = iter([found] if isinstance(found := compute(progress), pa.Table) else found)
+        first = next(pieces)
+        with output.writing() as folder, pq.ParquetWriter(folder / _TABLE, first.schema) as writer:
+            for piece in chain([first], pieces):
+                writer.write_table(piece)
     return 0
 
 
@@ -113,7 +131,7 @@ def _stored(output: Output) -> StoredTable:
     return StoredTable(output.folder, file_digest(output.folder / _TABLE))
 
 
-def plan_table(store: Store, identity: Identity, compute: Callable[[Progress], pa.Table]) -> Plan:
+def plan_table(store: Store, identity: Identity, compute: Tabulate) -> Plan:
     """The plan of a stage that computes one table in one task."""
     output = store.output(identity)
     plan = partial(Plan, identity, output.folder, [output.folder])
@@ -122,7 +140,7 @@ def plan_table(store: Store, identity: Identity, compute: Callable[[Progress], p
     return plan([Shard(identity.key, partial(_write_table, output, compute), images=0)])
 
 
-def plan_tables(store: Store, identity: Identity, computes: Sequence[Callable[[Progress], pa.Table]]) -> Plan:
+def plan_tables(store: Store, identity: Identity, computes: Sequence[Tabulate]) -> Plan:
     """The plan of a stage that computes several tables, each in a task and an output of its own."""
     plans = [
         plan_table(

@@ -101,4 +101,4 @@ def sample(batch: Tensor, ways_back: Array, side: int, border: float | str) -> T
     grid = affine_grid(hardware.upload(theta).flatten(0, 1), [count * each, 3, side, side], align_corners=False)
     grey, mode = (0, border) if isinstance(border, str) else (border, "zeros")
     squares = grid_sample(batch - grey if grey else batch, grid.reshape(count, -1, side, 2), "bilinear", mode, False)
-    return (squares + grey).unflatten(2, (each, side)).transpose(1, 2).flatten(0, 1)
+    return (squares + grey).reshape(count, 3, each, side, side).transpose(1, 2).flatten(0, 1)

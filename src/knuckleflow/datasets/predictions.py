@@ -70,4 +70,6 @@ def keyed_by_hash(table: pa.Table, names: ImageNames, source: Path) -> pa.Table:
     if corners_of(table).max() <= FRACTIONS:
         raise InputError(f"{source} holds fractions of the image; give pixels")
     hashes = pa.array([record and record.sha256 for record in found], pa.string())
-    return table.set_column(0, "image", hashes.take(pc.index_in(table["image"], spellings))).drop_null()
+    places = np.asarray(pc.index_in(table["image"], spellings))
+    order = np.argsort(np.asarray(pc.rank(hashes))[places], kind="stable")  # so that a span of hashes lies together
+    return table.set_column(0, "image", hashes.take(places)).take(order).drop_null()

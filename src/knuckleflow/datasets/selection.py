@@ -1,7 +1,10 @@
 """The images of a dataset that one stage works on."""
 
+from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +23,9 @@ from knuckleflow.matching.roster import Roster
 from knuckleflow.store.digests import digest
 
 TRAIT = "trait "  # before the name of a metadata column in an index
+Span = tuple[str, str]  # the hashes from the first, up to but not including the second
+EVERY_HASH: Span = ("", "g")
+_BLOCK = 16_384
 
 
 @lru_cache(maxsize=24)
@@ -45,6 +51,15 @@ class Selection:
     def __getitem__(self, chosen: Array | slice) -> Self:
         """Narrow by a mask, positions or a slice."""
         return replace(self, rows=self.rows[chosen], sides=None if self.sides is None else self.sides[chosen])
+
+    def blocks(self) -> Iterator[tuple[Self, Span]]:
+        """Few enough images at a time to hold all their boxes. Together the spans have every hash there is."""
+        cuts = [EVERY_HASH[0], *self[_BLOCK::_BLOCK].hashes(), EVERY_HASH[1]]
+        return ((self[number * _BLOCK : (number + 1) * _BLOCK], span) for number, span in enumerate(pairwise(cuts)))
+
+    def within(self, span: Span) -> Self:
+        hashes = self._column("sha256")
+        return self[slice(*(bisect_left(hashes, end, key=pa.StringScalar.as_py) for end in span))]
 
     def mirroring_left(self) -> Self:
         """The same images under M2."""

@@ -80,4 +80,5 @@ def decoded(table: pa.Table, images: Sequence[str] | pa.Array, decoding: Decodin
 
 def decode(table: pa.Table, decoding: Decoding) -> pa.Table:
     """The same for all of a table's images, as a table with at most one box for each knuckle."""
-    return hands_table(images := table["image"].unique(), *decoded(table, images, decoding))
+    images = table["image"].unique()
+    return hands_table(images, *decoded(table, images, decoding))
