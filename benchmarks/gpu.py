@@ -67,7 +67,7 @@ def main() -> None:
     if given.job:
         return print(json.dumps(job(material, images)))
     print(hardware(), flush=True)
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/device"], cwd=Path(__file__).parents[1], check=True)
+    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "tests/device"], cwd=Path(__file__).parents[1])
     training.compare(material, steps=min(material.steps or STEPS, 30))
 
     torch.manual_seed(0)
@@ -76,10 +76,13 @@ def main() -> None:
     ours = Answer.printed(measure(sys.executable, __file__, *sys.argv[1:], "--job"))
     print("wbf and densenet201:", ours.against(peer), flush=True)
 
-    model, photos = ready_model(material.model("heatmap")), images.photos()
-    found = np.mean([len(each.scores) > 0 for each in predict(model, photos[:256])])  # This also warms it.
-    rate = len(photos) / timed(lambda: list(predict(model, photos)))
-    return print(f"heatmap: {rate:,.0f} images a second; it found a hand in {found:.0%}")
+    model = ready_model(replace(material, steps=5 * given.steps).model("heatmap"))
+    photos = images.photos()
+    if np.mean([len(each.scores) > 0 for each in predict(model, photos[:256])]) < 0.9:  # This also warms it.
+        print("heatmap: not timed, since it finds too few hands to take its second pass; raise --steps")
+    else:
+        print(f"heatmap: {len(photos) / timed(lambda: list(predict(model, photos))):,.0f} images a second")
+    sys.exit(tests.returncode)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,17 @@ import psutil
 from knuckleflow.infra.server import prefect_server
 from knuckleflow.report.results import read_rows
 
+WORKERS = min(len(CORES), 8)
+
 from material import SMALL, Material, draw
-from measure import CORES, KNUCKLEFLOW, Measured, hardware, measure
+from measure import KNUCKLEFLOW, Measured, hardware, measure
 
 
 def night(study: Path, store: Path) -> tuple[Measured, dict[str, float]]:
     """A run, and the task seconds of each kind of stage."""
-    cost = measure(KNUCKLEFLOW, "run", study, "--store", store)
+    cost = measure(
+        KNUCKLEFLOW, "run", study, "--store", store, "--workers", WORKERS, environment={"CUDA_VISIBLE_DEVICES": ""}
+    )
     stages = read_rows(store / "runs" / study.stem / "latest", "stages")
     seconds = {row["stage"].partition("/")[0]: row["seconds"] for row in stages}
     print("  task seconds:", ", ".join(f"{kind} {taken:.1f}" for kind, taken in seconds.items()), end="; ")
@@ -45,8 +49,8 @@ def nights(material: Material, count: int, server: psutil.Process) -> Measured:
     first, seconds = night(study, store)
     # What the server and the flow use beside the workers is lost to them, though it is within their tasks' seconds.
     beside = sum(server.cpu_times()[:2]) - before + max(first.cpu_seconds - seconds["index"] - seconds["report"], 0)
-    work = sum(seconds.values()) - seconds["predict"] + (seconds["predict"] - beside) / min(len(CORES), 8)
-    print(f"{count:,} images, first night: {first}; orchestration at most {1 - work / first.seconds:.1%}", flush=True)
+    work = sum(seconds.values()) - seconds["predict"] + (seconds["predict"] - beside) / WORKERS
+    print(f"{count:,} images, first night: {first}; orchestration about {1 - work / first.seconds:.1%}", flush=True)
     print(f"{count:,} images, unchanged: {(unchanged := night(study, store)[0])}", flush=True)
     move(folder, added, hidden=False)
     grown = night(study, store)[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from knuckleflow.datasets.index import Index, index_dataset
 from knuckleflow.datasets.selection import Selection
-from knuckleflow.datasets.sources import sources_digest
+from knuckleflow.datasets.sources import Sources
 from knuckleflow.errors import InputError
 from knuckleflow.infra.version import code_version
 from knuckleflow.store.digests import digest
@@ -87,8 +87,8 @@ def keep(found: Index, dataset: Dataset, store: Store) -> Indexed:
 
 def index(name: str, dataset: Dataset, store: Store, afresh: bool = False) -> Indexed:
     """Index a dataset, unless none of its files has changed since it last was. `afresh` reads every file again."""
-    start, memories = time.monotonic(), memories_of(dataset, store)
-    inputs = {"files": sources_digest(dataset), "code": code_version(), "libraries": library_versions()}
+    start, memories, sources = time.monotonic(), memories_of(dataset, store), Sources(dataset)
+    inputs = {"files": sources.digest, "code": code_version(), "libraries": library_versions()}
     output = replace(store, forced=time.time_ns() if afresh else 0).output(Identity("listing", 1, {}, inputs))
     indexed = output.find() and Listing(**json.loads((output.folder / _FILE).read_bytes())).indexed(dataset, store)
     if not indexed:
@@ -100,7 +100,7 @@ def index(name: str, dataset: Dataset, store: Store, afresh: bool = False) -> In
             raise InputError(f"dataset {name}: {error}") from error
         indexed = replace(_opened(listing := _listing(found, store), dataset, store), files_read=found.files_read)
         # A file that changed while it was read has another status now, so this listing is never found again.
-        if found.settled:
+        if sources.explain(found):
             with output.writing() as folder:
                 (folder / _FILE).write_text(json.dumps(vars(listing)))
     return replace(indexed, seconds=time.monotonic() - start, uses=[*indexed.uses, output.folder])

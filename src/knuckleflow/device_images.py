@@ -58,13 +58,12 @@ def decoded(photos: Sequence[Photo], use: Callable[[list[int], Tensor], Iterable
     for (width, height, orientation, mirrored), files in alike.items():
         numbers, count = list(files), _MOST_PIXELS // (width * height)
         for some in (numbers[start : start + count] for start in range(0, len(numbers), count)):
-            with _one_batch:
-                try:
-                    batch = _decode([files[number] for number in some], orientation, mirrored).float()
-                except RuntimeError as error:  # a file that the decoder refuses, or too little memory
-                    logger.warning("Decoding %d images on the CPU: %s", len(some), error)
-                    continue
-                results.update(zip(some, use(some, batch), strict=True))
+            try:
+                with _one_batch:
+                    made = use(some, _decode([files[number] for number in some], orientation, mirrored).float())
+                    results |= dict(zip(some, made, strict=True))
+            except RuntimeError as error:  # a file that the decoder refuses, or too little memory
+                logger.warning("Decoding %d images on the CPU: %s", len(some), error)
     return results
 
 

@@ -22,7 +22,7 @@ def _tensors(values: Iterable[Any]) -> list[Tensor]:
 
 
 class _Watch(TorchFunctionMode):
-    """Sees how often each tensor is used. Unlike torch.fx, it can watch any network, and disturbs no other thread."""
+    """Sees how often each tensor is used. Unlike torch.fx, it disturbs no other thread."""
 
     def __init__(self) -> None:
         self.uses: Counter[Tensor] = Counter()  # of kernels and running means

@@ -88,19 +88,26 @@ class Batches:
     def __init__(self) -> None:
         self.size = sys.maxsize
 
-    def run(self, network: Callable[[torch.Tensor], R], pixels: torch.Tensor, precision: Precision) -> Iterator[R]:
-        """Yield the network's output for each batch of uint8 (n, height, width, 3)."""
-        while len(batch := pixels[: self.size]):
+    def run(
+        self,
+        network: Callable[[torch.Tensor], R],
+        items: Sequence[T],
+        cut: Callable[[Sequence[T]], torch.Tensor],
+        precision: Precision,
+    ) -> Iterator[R]:
+        """Yield the network's output for each batch of items, which `cut` turns into uint8 (n, height, width, 3)."""
+        while len(batch := items[: self.size]):
             try:
+                images = to_batch(cut(batch))
                 with torch.inference_mode(), autocast(precision):
-                    output = network(to_batch(batch))
+                    output = network(images)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise
                 self.size = len(batch) // 2
                 logger.warning("Out of GPU memory; going on in batches of %d", self.size)
             else:
-                pixels = pixels[len(batch) :]
+                items = items[len(batch) :]
                 yield output
 
 

@@ -4,7 +4,9 @@ import json
 import os
 import pkgutil
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -120,3 +122,53 @@ def test_a_passing_fault_of_the_disk_is_not_remembered(reader, lab, monkeypatch)
     monkeypatch.setattr(reader, flaky)
     assert "Input/output error" in str(content(index(lab / "scans", "store")))
     assert content(index(lab / "scans", "store")) == content(index(lab / "scans", "new"))
+
+
+def test_labels_stay_with_their_images_where_all_files_have_one_status(lab, monkeypatch):
+    monkeypatch.setattr("knuckleflow.formats.yolo.file_status", lambda _: "as on a mount without inodes")
+    index(lab / "scans", "store")
+    (lab / "scans" / "images" / "new.jpg").write_bytes(b"no")
+    assert content(index(lab / "scans", "store")) == content(index(lab / "scans", "new"))
+
+
+@pytest.mark.parametrize("fault", ["unreadable", "away"])
+def test_a_folder_that_was_missed_while_indexing_is_found_next_time(fault, lab, monkeypatch):
+    (own := lab / "scans" / "images" / "more").mkdir()
+    (own.parent / f"{FIRST}.jpg").rename(own / f"{FIRST}.jpg")
+    index_dataset, scandir = task.index_dataset, os.scandir
+
+    def failing(path):
+        if str(path) == str(own):
+            raise OSError(5, "Input/output error", path)
+        return scandir(path)
+
+    def disturbed(*given):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "scandir", failing)
+            moved = own.rename(lab / "away") if fault == "away" else own
+            found = index_dataset(*given)
+        moved.rename(own)
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(task, "index_dataset", disturbed)
+        assert len(index(lab / "scans", "store").images) == 7
+    assert len(index(lab / "scans", "store").images) == 8
+
+
+def test_a_passing_fault_in_keypoints_is_not_remembered(lab, monkeypatch):
+    (folder := lab / "openpose").mkdir()
+    points = np.column_stack([np.arange(21) * 5 + 50, np.arange(21) * 7 + 40, np.ones(21)]).ravel().tolist()
+    for name in (FIRST, "001_left_2"):
+        (folder / f"{name}_keypoints.json").write_text(json.dumps({"people": [{"hand_left_keypoints_2d": points}]}))
+    read_bytes = Path.read_bytes
+
+    def failing(path):
+        if path.name == f"{FIRST}_keypoints.json":
+            raise OSError(5, "Input/output error")
+        return read_bytes(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_bytes", failing)
+        assert "Input/output" in str(index(lab / "scans", "store", keypoints={"op": folder}).left_out)
+    assert index(lab / "scans", "store", keypoints={"op": folder}).left_out == []

@@ -9,7 +9,7 @@ from knuckleflow.detectors.anchors import cluster_anchors
 from knuckleflow.detectors.backbone import Backbone
 from knuckleflow.detectors.base import Detections, Detector, check_detector, detector_class
 from knuckleflow.detectors.candidates import Candidates
-from knuckleflow.detectors.inference import _one_after_another, predict
+from knuckleflow.detectors.inference import _one_after_another, predict, ready_model
 from knuckleflow.detectors.inputs import augment, rotation_for
 from knuckleflow.detectors.saved import load_model, save_model
 from knuckleflow.detectors.scenes import Example, scene
@@ -44,6 +44,8 @@ def test_a_saved_model_predicts_as_the_trained_one(architecture, hands, tmp_path
     before, after = (each.detect(to_batch(pixels).cpu()) for each in (model.cpu(), load_model(tmp_path, plugins)))
     assert len(before[0].scores) > 0
     torch.testing.assert_close(before, after)
+    norms = [each for each in ready_model(tmp_path, plugins).modules() if isinstance(each, torch.nn.BatchNorm2d)]
+    assert bool(norms) == registry.is_plugin(architecture)
 
 
 @pytest.mark.parametrize("architecture", ["yolov2", "yolov3", "frcnn50", "peaks:Peaks"])

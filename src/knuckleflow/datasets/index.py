@@ -39,7 +39,7 @@ class Index:
     files_read: int
     records: list[Record]  # of every readable image, copies too
     errors: list[str]  # what must be put right before a run
-    settled: bool  # whether it stays the same for as long as the files do: each of them could be read
+    all_read: bool  # whether every file that was listed could be read
 
 
 def index_dataset(dataset: Dataset, memory: Path, labels_memory: Path | None = None) -> Index:
@@ -94,8 +94,8 @@ def survey_dataset(dataset: Dataset, memory: Path, labels_memory: Path | None = 
     usable = _without_copies(readable)
     left_out += [(record.image, record.problem) for record in records if record.problem]
     errors = [line for error in names.errors for line in error.splitlines()]
-    settled = not names.unread and all(seen.status for seen in prints.values())
-    return Index(_table(usable), imported, left_out, notes, files_read, readable, errors, settled)
+    all_read = not names.unread and all(seen.status for seen in prints.values())
+    return Index(_table(usable), imported, left_out, notes, files_read, readable, errors, all_read)
 
 
 def _table(records: list[Record]) -> pa.Table:

@@ -14,13 +14,15 @@ from knuckleflow.datasets.record import Record
 from knuckleflow.errors import InputError
 from knuckleflow.images import SUFFIXES
 
+UNLISTED = "the folder "  # starts the note on one that can't be read
+
 
 def list_files(folder: Path, endings: Iterable[str], notes: list[str]) -> list[str]:
     """The sorted relative paths below a folder with one of the endings. Links are followed, hidden names skipped."""
     endings, found, visited = tuple(endings), [], set()
 
     def closed(error: OSError) -> None:
-        notes.append(f"the folder {error.filename} is left out: {error.strerror}")
+        notes.append(f"{UNLISTED}{error.filename} is left out: {error.strerror}")
 
     for place, folders, files in os.walk(folder, onerror=closed, followlinks=True):
         if "store.json" in files and Path(place) != folder:  # A store's pictures are no part of a dataset.

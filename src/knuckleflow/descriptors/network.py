@@ -40,8 +40,8 @@ def network_describer(network: "nn.Module", size: int, precision: "Precision") -
     feed = hardware.Batches()
 
     def describe(images: Sequence[Array]) -> Array:
-        pixels = hardware.stack([each if isinstance(each, torch.Tensor) else _square(each, size) for each in images])
-        return torch.cat(list(feed.run(network, pixels, precision))).float().cpu().numpy()
+        squares = [each if isinstance(each, torch.Tensor) else _square(each, size) for each in images]
+        return torch.cat(list(feed.run(network, squares, hardware.stack, precision))).float().cpu().numpy()
 
     return describe
 

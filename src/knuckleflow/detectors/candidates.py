@@ -37,9 +37,13 @@ def best_few(found: Sequence[Detections], ways_back: Array) -> list[Candidates]:
 
     The whole batch leaves the device at once.
     """
-    boxes, knuckles, scores = (torch.cat(each).cpu().float().numpy() for each in zip(*found, strict=True))
+    boxes, knuckles, scores = (
+        torch.cat([own for own in each if len(own)] or each[:1]).cpu().float().numpy()
+        for each in zip(*found, strict=True)
+    )
     if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
         raise ArithmeticError("the detector gave boxes or scores that are not numbers")
+    boxes = boxes.reshape(-1, 4)
     images, knuckles = np.repeat(np.arange(len(found)), [len(each.scores) for each in found]), knuckles.astype(np.int64)
     groups, left, rounds = images * len(KNUCKLES) + knuckles, np.flatnonzero(scores >= Detector.least_score), []
     left = left[np.lexsort([-scores[left], groups[left]])]

@@ -17,6 +17,7 @@ from knuckleflow.detectors.views import Picture, Unreadable, read_pictures, squa
 from knuckleflow.folding import fold
 from knuckleflow.hands.pose import Pose, find_hands, fit_pose, points
 from knuckleflow.images import Photo
+from knuckleflow.registry import is_plugin
 
 _LEAD = 1.0  # A hand is worth a closer look if its candidates' scores add up to this.
 _LEAST_KNUCKLES = 4  # Fewer can't be told from chance, nor their fingers apart.
@@ -61,7 +62,9 @@ class _Predictor:
         """The candidates in some squares, each given by a matrix from full-size pixels."""
         if not views:
             return []
-        found = chain.from_iterable(self.feed.run(self.model.detect, squares(views, self.size), self.precision))
+        found = chain.from_iterable(
+            self.feed.run(self.model.detect, views, partial(squares, size=self.size), self.precision)
+        )
         return best_few(list(found), np.linalg.inv([[*matrix.tolist(), [0, 0, 1]] for _, matrix in views])[:, :2])
 
     def sure(self, picture: Picture, found: Candidates) -> Candidates:
@@ -112,7 +115,8 @@ class _Predictor:
 def ready_model(folder: Path, plugins: Path | None = None, precision: hardware.Precision | None = None) -> Detector:
     """A saved model, made quicker for `predict` in one precision."""
     model = load_model(folder, plugins)
-    fold(model, model.detect, model.settings.size, precision or hardware.fastest_precision())
+    if not is_plugin(model.settings.architecture):  # A lab's own may hook or read the layers that folding replaces.
+        fold(model, model.detect, model.settings.size, precision or hardware.fastest_precision())
     return model
 
 

@@ -69,7 +69,7 @@ def class_files(folder: Path, below: str = "") -> Iterator[Path]:
 
 
 def _status(path: str, classes: str) -> str:
-    return f"{file_status(path)} {classes}"
+    return f"{path} {file_status(path)} {classes}"
 
 
 def yolo_sheets(folder: Path, files: Sequence[str]) -> Iterator[Sheet]:
