@@ -10,10 +10,10 @@ import psutil
 from knuckleflow.infra.server import prefect_server
 from knuckleflow.report.results import read_rows
 
-WORKERS = min(len(CORES), 8)
-
 from material import SMALL, Material, draw
-from measure import KNUCKLEFLOW, Measured, hardware, measure
+from measure import CORES, KNUCKLEFLOW, Measured, hardware, measure
+
+WORKERS = min(len(CORES), 8)
 
 
 def night(study: Path, store: Path) -> tuple[Measured, dict[str, float]]:

@@ -21,7 +21,10 @@ STUDY = """
 recipe: smoke
 datasets:
   hands:
-    {images: snapshots/images, boxes: snapshots/boxes.json, metadata: snapshots/metadata.csv, predictions: {a: a.parquet}}
+    images: snapshots/images
+    boxes: snapshots/boxes.json
+    metadata: snapshots/metadata.csv
+    predictions: {a: a.parquet}
 detectors: [yolov2]
 localisation: [{train: hands, test: [hands]}]
 """

@@ -39,7 +39,7 @@ def read_keypoints(path: Path, labels: Path | None, names: ImageNames) -> tuple[
                 hands[record.image] = read(record)
             except InputError as error:
                 faults[record.image] = f"{path.name}: {error}"
-                names.unread |= isinstance(error.__cause__, OSError)
+                names.unread |= path.is_dir()
     if faults and not hands:
         raise InputError(next(iter(faults.values())))
     tables = [_points(image, found) for image, found in hands.items() if found]
