@@ -34,7 +34,7 @@ lint: $(INSTALLED)
 # On drawn hands, or with DATA=../shared/data on photographs. Scripts that run networks in their own process get the
 # workers' allocator.
 BENCH := $(if $(DATA),--data $(DATA))
-ALLOCATOR := MALLOC_TRIM_THRESHOLD_=2147483648 MALLOC_MMAP_THRESHOLD_=1073741824
+ALLOCATOR := MALLOC_TRIM_THRESHOLD_=2147483648 MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_ARENA_MAX=1
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/job.py $(BENCH)
 	$(BIN)/python benchmarks/workers.py $(BENCH)

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from knuckleflow.hardware import Precision
 
 _MOST_CPU_WORKERS = 8  # Each may train, which takes a few gigabytes.
-# Dask has glibc return memory at once. Networks free and allocate the same large blocks at every step.
-ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**31), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
+# Networks free and allocate the same large blocks at every step. Dask has glibc return memory at once, and so does the
+# arena of any thread but the first.
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**31), "MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_ARENA_MAX": "1"}
 _LOCAL_OPTIONS = {
     # Dask's dashboards bind every interface whatever the host, and without a host it probes a public address.
     "host": "127.0.0.1",
@@ -71,7 +72,9 @@ def local_cluster(workers: int | None, gpus: int) -> Iterator[PrefectDaskClient]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
     with (
         _environment_restored(),
-        dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
+        dask.config.set(
+            {"distributed.nanny.pre-spawn-environ": environment, "distributed.worker.profile.enabled": False}
+        ),
         LocalCluster(n_workers=workers, scheduler_kwargs={"dashboard": False}, **options) as cluster,
         PrefectDaskClient(cluster, set_as_default=False) as client,
     ):

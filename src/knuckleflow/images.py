@@ -5,6 +5,7 @@ import io
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -37,19 +38,19 @@ def eight_bits(pixels: Array) -> Array:
 
 
 def decode(
-    data: bytes, longest: int | None = None, *, deep: bool = False, exact: bool = True
+    data: bytes, longest: int | None = None, *, deep: bool = False, exact: bool = True, margin: int = 1
 ) -> tuple[Array, tuple[int, int]]:
     """Give pixels (height, width, 3), shrunk to at most `longest`, and the full upright (width, height).
 
     With `deep`, 16-bit grey stays as it is: uint16 (height, width). Unless it must be `exact`, a JPEG may stay at the
-    scale that it decodes at, up to twice `longest`.
+    scale that it decodes at, up to twice `longest`. It decodes at `margin` times that size or more.
     """
-    return _decode(data, longest, deep, exact)[:2]
+    return _decode(data, longest, deep, exact, margin)[:2]
 
 
 def glance(data: bytes) -> tuple[tuple[int, int], int, bytes]:
     """The upright size, the EXIF orientation, and 8x8 grey pixels. Only decoding to the end finds a truncated file."""
-    pixels, size, orientation = _decode(data, 64, False, True)
+    pixels, size, orientation = _decode(data, 64, False, True, 1)
     return size, orientation, Image.fromarray(pixels).convert("L").resize((8, 8), Image.Resampling.BILINEAR).tobytes()
 
 
@@ -59,7 +60,9 @@ def shrunk(size: tuple[int, int], longest: int | None) -> tuple[int, int]:
     return math.ceil(size[0] * shrink), math.ceil(size[1] * shrink)
 
 
-def _decode(data: bytes, longest: int | None, deep: bool, exact: bool) -> tuple[Array, tuple[int, int], int]:
+def _decode(
+    data: bytes, longest: int | None, deep: bool, exact: bool, margin: int
+) -> tuple[Array, tuple[int, int], int]:
     try:
         image: Image.Image = Image.open(io.BytesIO(data))
         width, height = image.size
@@ -68,7 +71,7 @@ def _decode(data: bytes, longest: int | None, deep: bool, exact: bool) -> tuple[
         applied = image.getexif().get(ExifTags.Base.Orientation) if image.format == "TIFF" else None  # by `load`
         target = shrunk(image.size, longest)
         # A JPEG decodes at a reduced scale; `extent` is the part of that picture that covers the original.
-        _, extent = image.draft("RGB", target) or (None, None)
+        _, extent = image.draft("RGB", (margin * target[0], margin * target[1])) or (None, None)
         image.load()
         target = image.size if not exact and extent == (0, 0, *image.size) and image.width < 2 * target[0] else target
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
@@ -132,11 +135,9 @@ class Photo:
             raise InputError(f"{self.path} changed during the run; run the study again")
         return COPIES[self.copy].of(decode(data)[0]) if self.copy else data
 
-    def read(
-        self, longest: int | None = None, *, deep: bool = False, exact: bool = True
-    ) -> tuple[Array, tuple[int, int]]:
+    def read(self, longest: int | None = None, **options: Any) -> tuple[Array, tuple[int, int]]:
         """As `decode`."""
-        pixels, size = decode(self.data(), longest, deep=deep, exact=exact)
+        pixels, size = decode(self.data(), longest, **options)
         return (np.ascontiguousarray(pixels[:, ::-1]) if self.mirrored else pixels), size
 
     def view(self, view: View, longest: int | None = None) -> Array:

@@ -57,7 +57,8 @@ def read_pictures(
 
     def read(photo: Photo) -> Picture | None:
         try:
-            return Picture(photo, *photo.read(longest, exact=not settings.second_pass))
+            # A JPEG that is decoded near the input's own size is a little blurred, and that moves boxes.
+            return Picture(photo, *photo.read(longest, **{"exact": False} if settings.second_pass else {"margin": 2}))
         except (InputError, OSError) as error:
             if not on_unreadable:
                 raise
