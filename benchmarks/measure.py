@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ CORES = sorted(os.sched_getaffinity(0))
 @dataclass(frozen=True)
 class Measured:
     seconds: float
-    cpu_seconds: float  # of the command's own process
+    busy: list[tuple[float, float]]  # at some times, the CPU seconds of the command's own process and of any `watched`
     own_gb: float
     child_gb: float  # of the largest of the others
     output: str
@@ -32,17 +32,22 @@ class Measured:
         )
 
 
-def measure(*command: object, environment: Mapping[str, str] = {}, folder: Path | None = None) -> Measured:
+def measure(
+    *command: object,
+    environment: Mapping[str, str] = {},
+    folder: Path | None = None,
+    watched: Sequence[psutil.Process] = (),
+) -> Measured:
     """A command that fails ends the benchmark, with its output."""
     peaks: dict[int, float] = {}
     with tempfile.TemporaryFile("w+") as log:
-        start, line, cpu = time.perf_counter(), list(map(str, command)), 0.0
+        start, line, busy = time.perf_counter(), list(map(str, command)), []
         process = psutil.Popen(
             line, stdout=log, stderr=subprocess.STDOUT, env=os.environ | dict(environment), cwd=folder
         )
         while process.poll() is None:
             with suppress(psutil.Error, OSError):
-                cpu = sum(process.cpu_times()[:2])
+                busy.append((time.perf_counter() - start, sum(sum(one.cpu_times()[:2]) for one in (process, *watched))))
                 for each in (process, *process.children(recursive=True)):
                     if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{each.pid}/status").read_text()):
                         peaks[each.pid] = int(found[1]) * 1024 / 1e9
@@ -53,7 +58,7 @@ def measure(*command: object, environment: Mapping[str, str] = {}, folder: Path 
         output = log.read()
     if process.wait():
         sys.exit(f"{' '.join(line)} failed:\n{output}")
-    return Measured(seconds, cpu, peaks.pop(process.pid, 0), max(peaks.values(), default=0), output)
+    return Measured(seconds, busy, peaks.pop(process.pid, 0), max(peaks.values(), default=0), output)
 
 
 def timed(work: Callable[[], object]) -> float:

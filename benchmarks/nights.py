@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from knuckleflow.infra.server import prefect_server
@@ -16,10 +17,18 @@ from measure import CORES, KNUCKLEFLOW, Measured, hardware, measure
 WORKERS = min(len(CORES), 8)
 
 
-def night(study: Path, store: Path) -> tuple[Measured, dict[str, float]]:
+def night(study: Path, store: Path, *watched: psutil.Process) -> tuple[Measured, dict[str, float]]:
     """A run, and the task seconds of each kind of stage."""
     cost = measure(
-        KNUCKLEFLOW, "run", study, "--store", store, "--workers", WORKERS, environment={"CUDA_VISIBLE_DEVICES": ""}
+        KNUCKLEFLOW,
+        "run",
+        study,
+        "--store",
+        store,
+        "--workers",
+        WORKERS,
+        environment={"CUDA_VISIBLE_DEVICES": ""},
+        watched=watched,
     )
     stages = read_rows(store / "runs" / study.stem / "latest", "stages")
     seconds = {row["stage"].partition("/")[0]: row["seconds"] for row in stages}
@@ -45,11 +54,12 @@ def nights(material: Material, count: int, server: psutil.Process) -> Measured:
     folder, added = material.work / f"nights-{count}", [f"{number:07}" for number in range(count, count + count // 100)]
     study, store = material.study(f"nights-{count}", draw(folder, count + len(added), SMALL, 3), ("heatmap",))
     move(folder, added, hidden=True)
-    before = sum(server.cpu_times()[:2])
-    first, seconds = night(study, store)
-    # What the server and the flow use beside the workers is lost to them, though it is within their tasks' seconds.
-    beside = sum(server.cpu_times()[:2]) - before + max(first.cpu_seconds - seconds["index"] - seconds["report"], 0)
-    work = sum(seconds.values()) - seconds["predict"] + (seconds["predict"] - beside) / WORKERS
+    first, seconds = night(study, store, server)
+    # The cores that the flow and the server use while the workers predict are lost, though within the tasks' seconds.
+    start, end = first.seconds * np.array([0.5, 0.85])
+    beside = np.ptp(np.interp([start, end], *np.transpose(first.busy))) / (end - start)
+    work = sum(seconds.values()) - seconds["predict"] + seconds["predict"] / WORKERS * (1 - beside / len(CORES))
+    print(f"  beside the workers: {beside:.3f} cores")
     print(f"{count:,} images, first night: {first}; orchestration about {1 - work / first.seconds:.1%}", flush=True)
     print(f"{count:,} images, unchanged: {(unchanged := night(study, store)[0])}", flush=True)
     move(folder, added, hidden=False)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+from prefect.context import SettingsContext, get_settings_context
 
 from knuckleflow.errors import describe
 from knuckleflow.report.changes import summarise_changes
@@ -24,7 +24,10 @@ _UPDATE_SECONDS = 15
 def best_effort() -> Iterator[None]:
     """Talk to the server without failing if it is away, and without waiting for it to come back."""
     try:
-        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1}):
+        # `temporary_settings` would read and check every setting again, for a tenth of a second.
+        current = get_settings_context()
+        client = current.settings.client.model_copy(update={"max_retries": 1})
+        with SettingsContext(profile=current.profile, settings=current.settings.model_copy(update={"client": client})):
             yield
     except Exception as error:
         logger.warning("Couldn't tell the Prefect server: %s", describe(error))

@@ -27,6 +27,12 @@ _MOST_CPU_WORKERS = 8  # Each may train, which takes a few gigabytes.
 # Networks free and allocate the same large blocks at every step. Dask has glibc return memory at once, and so does the
 # arena of any thread but the first.
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**31), "MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_ARENA_MAX": "1"}
+# What feeds Dask's dashboard takes a twentieth of a core, and a local cluster shows none.
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+}
 _LOCAL_OPTIONS = {
     # Dask's dashboards bind every interface whatever the host, and without a host it probes a public address.
     "host": "127.0.0.1",
@@ -72,9 +78,7 @@ def local_cluster(workers: int | None, gpus: int) -> Iterator[PrefectDaskClient]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(gpus)))
     with (
         _environment_restored(),
-        dask.config.set(
-            {"distributed.nanny.pre-spawn-environ": environment, "distributed.worker.profile.enabled": False}
-        ),
+        dask.config.set({"distributed.nanny.pre-spawn-environ": environment} | _QUIET),
         LocalCluster(n_workers=workers, scheduler_kwargs={"dashboard": False}, **options) as cluster,
         PrefectDaskClient(cluster, set_as_default=False) as client,
     ):

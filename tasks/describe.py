@@ -94,14 +94,13 @@ class Describe(_Describing):
         rows = [f"{key}:{digest(hand.tobytes())[:32]}" for key, hand in zip(images.row_keys(), hands, strict=True)]
         # Matching reads the images of some hands at a time, so those should share their parts.
         order = np.argsort(images.identities(), kind="stable")
-        shard_size = self.machine.shard_size(
-            images, len(KNUCKLES) * _OPERATIONS[settings.takes_tensors] * settings.size**2
-        )
+        operations = len(KNUCKLES) * _OPERATIONS[settings.takes_tensors] * settings.size**2
+        most = 1 + _SHARD_VALUES // (len(KNUCKLES) * settings.length)
         return plan_rows(
             parts := self._parts(weights),
             [rows[image] for image in order],
             lambda some: zip(images[order[some]].photos(), hands[order[some]], strict=True),
-            min(shard_size, 1 + _SHARD_VALUES // (len(KNUCKLES) * settings.length)),
+            lambda missing: min(self.machine.shard_size(images, operations, missing), most),
             compute=partial(
                 _of_hands, settings.trained(weights.path) if weights else settings, self.machine, parts.identity
             ),
@@ -126,7 +125,7 @@ class DescribeWhole(_Describing):
             self._parts(crop=self.view.crop, resize=self.view.size),
             rows,
             lambda some: self.images[some].photos(),
-            1 + min(_SHARD_PIXELS // pixels, _SHARD_VALUES // settings.length),
+            lambda _: 1 + min(_SHARD_PIXELS // pixels, _SHARD_VALUES // settings.length),
             compute=partial(_of_images, settings, self.machine, self.view),
             result=partial(Described, rows=rows, images=self.images, descriptor=self.descriptor),
         )

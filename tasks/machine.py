@@ -42,15 +42,17 @@ class Machine:
     gpus: int
     plugins: Path
 
-    def shard_size(self, images: Selection, operations: float) -> int:
+    def shard_size(self, images: Selection, operations: float | None, missing: int) -> int:
         """Images per task, for a network of about so many operations an image: 8 to 16 seconds of work on one core.
 
-        A small dataset is cut finer, for several workers. It is a power of two, so it holds still as a dataset grows.
+        Where few are `missing` they are cut finer, for several workers. It is a power of two, so that runs agree on it.
         """
+        if operations is None:  # A lab's own code may spend its time on anything.
+            return 4096 if self.gpus else 256
         pixels = np.multiply(images.column("width"), images.column("height"), dtype=float).sum() / max(len(images), 1)
         seconds = _FIXED_SECONDS + pixels / _PIXELS_A_SECOND + operations / _OPERATIONS_A_SECOND
         size = min(_SHARD_SECONDS / seconds * (_GPU_GAIN if self.gpus else 1), _MOST_SHARD)
-        return int(2 ** int(math.log2(max(min(size, len(images) / 4), size / 4, _LEAST_SHARD))))
+        return int(2 ** int(math.log2(max(min(size, missing / 4), size / 4, _LEAST_SHARD))))
 
     def code_digest(self, architecture: str) -> str | None:
         """A plug-in is keyed on its source file. Built-in detectors go by their stage's version."""

@@ -69,7 +69,7 @@ class Predict(Stage):
             self.store.parts(identity),
             images.row_keys(),
             lambda some: images[some].photos(),
-            self.machine.shard_size(images, operations(model.path)),
+            partial(self.machine.shard_size, images, None if inputs["code"] else operations(model.path)),
             compute=partial(_predict, model, self.machine, identity),
             result=partial(Predicted, images=images),
         )

@@ -190,7 +190,7 @@ def plan_rows(
     parts: Parts,
     rows: Sequence[str],
     items: Callable[[Array], Iterable[Any]],
-    shard_size: int,
+    shard_size: Callable[[int], int],
     compute: Compute,
     result: Callable[[Held, str], object],
 ) -> Plan:
@@ -202,9 +202,9 @@ def plan_rows(
     missing = np.flatnonzero([row not in held.digests for row in rows])
     if not len(missing):
         return Plan(parts.identity, parts.folder, held.files, result=result(held, digest(held.digests)))
-    shards = []
+    shards, size = [], shard_size(len(missing))
     # Cut so that a run which starts later finds the same shards among those that are left.
-    for some in np.split(missing, range(shard_size, len(missing), shard_size)):
+    for some in np.split(missing, range(size, len(missing), size)):
         own = dict(zip((rows[place] for place in some), items(some), strict=True))
         work = partial(_write_rows, parts, own, compute)
         shards.append(Shard(digest([parts.identity.key, list(own)])[:32], work, len(own)))

@@ -16,7 +16,7 @@ from processes import end, family, sockets, survivors, until
 
 TRAIN, PREDICT = "train/snapshots/m2/shaky", "predict/snapshots/m2/shaky/many"
 FUSE, EVALUATE = "fuse/snapshots/m2/wbf/many", "evaluate/snapshots/m2/{}/many".format
-STEPS, BATCHES = 10, 32 + 6  # The shards have 256 and 44 images.
+STEPS, BATCHES = 10, 6 + 1  # The shards have 256 and 44 images.
 
 
 def work(lab):
@@ -60,7 +60,7 @@ def test_a_worker_killed_during_inference(lab, calm):
     worker.kill()
     lab.finish(run)
     assert lab.tables == calm.tables
-    assert work(lab) in ([STEPS, BATCHES, STEPS, BATCHES + lost] for lost in (32, 6))
+    assert work(lab) in ([STEPS, BATCHES, STEPS, BATCHES + lost] for lost in (6, 1))
     assert sum(pq.read_metadata(part).num_rows for part in lab.store.glob("parts/predict/*/*.parquet")) == 2 * 300
     lab.assert_tidy()
 

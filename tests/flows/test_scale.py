@@ -72,6 +72,11 @@ def test_a_worker_loads_a_model_once_for_all_its_shards(lab, monkeypatch):
 def test_shards_are_smaller_for_heavier_work_and_for_few_images(tmp_path):
     pq.write_table(pa.table({"width": [1600] * 50_000, "height": [1200] * 50_000}), tmp_path / "index")
     images, machine = Selection(tmp_path, tmp_path / "index", np.arange(50_000)), Machine("float32", 0, Path())
-    assert [machine.shard_size(images, operations) for operations in (1e9, 2e10, 1e12)] == [512, 64, 16]
-    assert [machine.shard_size(images[:count], 1e9) for count in (49_000, 600)] == [512, 128]
-    assert replace(machine, gpus=1).shard_size(images, 2e10) == 4096
+    assert [machine.shard_size(images, operations, 50_000) for operations in (1e9, 2e10, 1e12, None)] == [
+        512,
+        64,
+        16,
+        256,
+    ]
+    assert [machine.shard_size(images, 1e9, count) for count in (49_000, 600)] == [512, 128]
+    assert replace(machine, gpus=1).shard_size(images, 2e10, 50_000) == 4096

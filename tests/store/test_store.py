@@ -115,7 +115,12 @@ def plan(parts, rows):
         return pa.array([[float(ord(row))] for row in lacking])
 
     return plan_rows(
-        parts, rows, lambda some: [rows[place] for place in some], 2, compute, result=lambda held, digest: digest
+        parts,
+        rows,
+        lambda some: [rows[place] for place in some],
+        lambda _: 2,
+        compute,
+        result=lambda held, digest: digest,
     )
 
 

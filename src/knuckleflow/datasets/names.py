@@ -84,6 +84,8 @@ class ImageNames:
         """The images that fit a name best."""
         if name in self.records:
             return [self.records[name]]
+        if not self.records:
+            return []
         *folders, last = name_parts(name) or ("",)
         stem, _, suffix = last.rpartition(".")
         named = self._by_name.get(last) or (self._by_name.get(stem) if f".{suffix}" in SUFFIXES else None)
