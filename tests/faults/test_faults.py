@@ -239,7 +239,7 @@ def test_truncated_and_deleted_outputs(morning, calm):
 
     lab.run()
     assert lab.computed == {"train/snapshots/m2/steady": 12, PREDICT: 44, EVALUATE("wbf"): 0}
-    assert (lab.tables, work(lab)) == (calm.tables, [STEPS, 0, 0, 6])
+    assert (lab.tables, work(lab)) == (calm.tables, [STEPS, 0, 0, 1])
     lab.ask("gc", "--spare", "0", "--yes")
     assert "Faults: 0" in lab.ask("verify")
 

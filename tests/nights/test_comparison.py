@@ -17,7 +17,7 @@ from knuckleflow.nights.comparison import compare
 from knuckleflow.nights.evidence import MatchingEvidence, TotalsEvidence
 from knuckleflow.store.identity import Identity
 from knuckleflow.store.root import Store
-from knuckleflow.tasks.stage import keep_table
+from knuckleflow.tasks.stage import keep_table, kept_table
 
 
 def located(shifts, first=0):
@@ -91,7 +91,11 @@ def matched(store, features, name):
     parts = store.parts(Identity("describe", 1, {"name": name}, {}))
     parts.append(images, pa.array([[knuckle.tobytes() for knuckle in hand] for hand in features], HAND))
     table = pa.table(columns | {"row 0": images, "digest 0": [*map(parts.find(images).digests.get, images)]})
-    figures = keep_table(store, "match", evaluate([InMemory.of(features, "cosine")], roster_of(table)).table())
+    figures = kept_table(
+        store,
+        "match",
+        keep_table(store, "match", evaluate([InMemory.of(features, "cosine")], roster_of(table)).table()),
+    )
     matcher = Matcher(kind="short", settings={}, weights=None, parts=parts.folder)
     record = Finished.model_construct(matchers=[matcher], figures=figures.stored_file)
     evidence = MatchingEvidence(table, store.root)
