@@ -28,7 +28,7 @@ def commands(path: Path, store: Path, scratch: Path) -> Iterator[tuple[str, list
     yield from ((name, [name, *kept]) for name in ("status", "verify", "gc"))
     yield "init", ["init", folder.parent, "--model", model, *kept]
     yield "fuse", ["fuse", "a.parquet", "b.parquet", "-o", "fused.parquet"]
-    for what in ("tables", "figures", "predictions", "crops")[: 4 if len(photos) < MOST_READ else 3]:
+    for what in ("tables", "predictions", *["figures", "crops"] * bool(study.matching)):
         yield f"export {what}", ["export", what, "-o", what, *kept]
     if len(photos) < MOST_READ:
         yield "predict, one image", ["predict", model, folder / photos[0], "-o", "one"]
